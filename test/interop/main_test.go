@@ -1,0 +1,54 @@
+//go:build interop
+
+// Package interop tests the gateway's binary against real engines and SDKs.
+// The script test/interop/run installs those and runs these tests.
+package interop
+
+import (
+	"cmp"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+)
+
+var gatewayBinary string
+
+func TestMain(m *testing.M) {
+	code, err := buildAndRun(m)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "interop:", err)
+		code = 1
+	}
+	os.Exit(code)
+}
+
+func buildAndRun(m *testing.M) (code int, err error) {
+	dir, err := os.MkdirTemp("", "headway-interop-")
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+
+	gatewayBinary = filepath.Join(dir, "gateway")
+	build := exec.Command("go", "build", "-o", gatewayBinary, "./cmd/gateway")
+	build.Dir = filepath.Join("..", "..")
+	if output, err := build.CombinedOutput(); err != nil {
+		return 0, fmt.Errorf("building the gateway: %w\n%s", err, output)
+	}
+	return m.Run(), nil
+}
+
+// installed returns the absolute path of something that the run script installs.
+func installed(t *testing.T, name string) string {
+	t.Helper()
+	path, err := filepath.Abs(filepath.Join(cmp.Or(os.Getenv("HEADWAY_INTEROP_CACHE"), ".cache"), name))
+	if err == nil {
+		_, err = os.Stat(path)
+	}
+	if err != nil {
+		t.Fatalf("%s is not installed; use test/interop/run: %v", name, err)
+	}
+	return path
+}
