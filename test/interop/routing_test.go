@@ -20,8 +20,12 @@ const (
 	turnsPerConversation = 4
 	routingClients       = 2
 	openingSentences     = 22
-	followUpSentences    = 2
 	turnAnswerTokens     = 8
+
+	// A follow-up adds over 64 tokens. This llama.cpp build takes several times
+	// longer per token for smaller batches, so a short follow-up can be slower on a
+	// cache hit than on a miss, and the TTFT ratio then favours round robin.
+	followUpSentences = 5
 
 	// Leaving a busy replica can be right, so affinity need not be perfect.
 	minAffinity = 0.75
