@@ -1,0 +1,179 @@
+package kvtier
+
+import (
+	"slices"
+	"sort"
+)
+
+// A prefix is popular once this many different prompts have branched from it, while it also
+// carries about half of one replica's share of recent requests.
+const (
+	popularForks     = 3
+	popularHeat      = 4
+	heatSpanPerCache = 8 // requests over which heat fades, for each cache in the index
+)
+
+// An Index knows which caches hold which prefixes.
+//
+// It is a radix tree over block hashes. The hashes are chained, so a run of blocks is found by
+// its first hash alone and the tree needs no links. A look-up costs one step for each branch point
+// and each holder along the prompt, whatever the prompt's length and the number of other caches.
+type Index struct {
+	runs     map[uint64]*run
+	caches   []*Cache
+	maxBytes int
+	requests uint64 // prompts recorded: the clock by which heat fades
+	lookups  uint64
+	path     []*run // scratch for Record
+}
+
+// A run is a stretch of blocks with no branch inside, held whole by each of its holders.
+type run struct {
+	hashes   Prefix
+	holdings []*holding
+	extended bool // some prompt has gone on past its end
+	forks    int
+	heat     float64
+	heatedAt uint64
+}
+
+// NewIndex returns an index that uses about maxBytes of memory at most. Its caches share that
+// equally, and each forgets its least recently used prefixes when its share is full.
+func NewIndex(maxBytes int) *Index {
+	return &Index{runs: map[uint64]*run{}, maxBytes: maxBytes}
+}
+
+// Bytes estimates the memory in use.
+func (x *Index) Bytes() int {
+	total := 0
+	for _, c := range x.caches {
+		total += c.bytes()
+	}
+	return total
+}
+
+// A Match is the result of a look-up. It is valid until the next one.
+type Match struct {
+	// Popular counts the leading blocks that much of today's traffic shares, such as a system prompt.
+	Popular int
+	lookup  uint64
+}
+
+// Held returns how many leading blocks of the prompt c is believed to hold.
+func (m Match) Held(c *Cache) int {
+	if c.matchedIn != m.lookup {
+		return 0
+	}
+	return c.matched
+}
+
+// Match looks a prompt up.
+func (x *Index) Match(p Prefix) Match {
+	x.lookups++
+	m := Match{lookup: x.lookups}
+	for depth := 0; depth < len(p); {
+		r := x.runs[p[depth]]
+		if r == nil {
+			break
+		}
+		shared := r.shared(p[depth:])
+		depth += shared
+		for _, h := range r.holdings {
+			if h.believed() {
+				h.cache.matchedIn, h.cache.matched = m.lookup, depth
+			}
+		}
+		if shared < len(r.hashes) {
+			break
+		}
+		if r.forks >= popularForks && x.heat(r) >= popularHeat {
+			m.Popular = depth
+		}
+	}
+	return m
+}
+
+// Record notes that the prompt was sent to c. The claim is for Cache.Correct.
+func (x *Index) Record(c *Cache, p Prefix) Claim {
+	x.requests++
+	path := x.insert(p)
+	claim := c.claim(path)
+	// Deepest first, so that a cache forgets the end of a prompt before its start.
+	for _, r := range slices.Backward(path) {
+		c.touch(r)
+		r.heat, r.heatedAt = x.heat(r)+1, x.requests
+	}
+	for _, r := range path {
+		r.holdingOf(c).usedAt = c.written
+	}
+	clear(path)
+	c.trim()
+	return claim
+}
+
+// insert returns the runs that spell p, splitting and adding as needed.
+func (x *Index) insert(p Prefix) []*run {
+	path := x.path[:0]
+	for len(p) > 0 {
+		r := x.runs[p[0]]
+		if r == nil {
+			break
+		}
+		shared := r.shared(p)
+		if shared < len(r.hashes) {
+			x.split(r, shared)
+		}
+		path, p = append(path, r), p[shared:]
+	}
+	if len(path) > 0 {
+		// A conversation's next turn goes on from a leaf. Anything else is one more user of the prefix.
+		last := path[len(path)-1]
+		if last.extended || len(p) == 0 {
+			last.forks++
+		}
+		last.extended = last.extended || len(p) > 0
+	}
+	if len(p) > 0 {
+		r := &run{hashes: slices.Clone(p)}
+		x.runs[p[0]] = r
+		path = append(path, r)
+	}
+	x.path = path
+	return path
+}
+
+// split cuts r after n blocks. Both halves are copied, so that neither keeps the other's memory.
+func (x *Index) split(r *run, n int) {
+	tail := *r
+	tail.hashes, tail.holdings = slices.Clone(r.hashes[n:]), make([]*holding, len(r.holdings))
+	r.hashes, r.extended, r.forks = slices.Clone(r.hashes[:n]), true, 0
+	for i, h := range r.holdings {
+		tail.holdings[i] = &holding{cache: h.cache, run: &tail, usedAt: h.usedAt}
+		tail.holdings[i].linkOlderThan(h)
+		h.cache.holdings++
+	}
+	x.runs[tail.hashes[0]] = &tail
+}
+
+func (x *Index) heat(r *run) float64 {
+	span := float64(heatSpanPerCache * len(x.caches))
+	return r.heat * span / (span + float64(x.requests-r.heatedAt))
+}
+
+// shared counts the leading blocks that r and p have in common.
+func (r *run) shared(p Prefix) int {
+	n := min(len(r.hashes), len(p))
+	if r.hashes[n-1] == p[n-1] {
+		return n
+	}
+	return sort.Search(n, func(i int) bool { return r.hashes[i] != p[i] })
+}
+
+func (r *run) holdingOf(c *Cache) *holding {
+	for _, h := range r.holdings {
+		if h.cache == c {
+			return h
+		}
+	}
+	return nil
+}

@@ -1,0 +1,169 @@
+package kvtier
+
+import (
+	"bytes"
+	"fmt"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"testing"
+)
+
+// prompt makes one block of each word.
+func prompt(words ...string) Prefix {
+	var h Hasher
+	h.Reset("m", nil)
+	for _, w := range words {
+		h.Add(fmt.Appendf(nil, "%-*s", BlockBytes, w))
+	}
+	return h.Prefix()
+}
+
+func repeated(word string, n int) []string { return slices.Repeat([]string{word}, n) }
+
+func TestHashesDoNotDependOnHowTextIsCut(t *testing.T) {
+	rng := rand.New(rand.NewPCG(1, 1))
+	text := make([]byte, 5000)
+	for i := range text {
+		text[i] = byte(rng.Uint32())
+	}
+	var whole, cut Hasher
+	whole.Reset("m", nil)
+	whole.Add(text)
+	for range 50 {
+		cut.Reset("m", nil)
+		for piece := range slices.Chunk(text, 1+rng.IntN(700)) {
+			cut.Add(piece)
+		}
+		if !slices.Equal(cut.Prefix(), whole.Prefix()) || len(cut.Prefix()) != len(text)/BlockBytes {
+			t.Fatalf("pieces gave %x, the whole %x", cut.Prefix(), whole.Prefix())
+		}
+	}
+}
+
+func TestModelsAdaptersAndSaltsShareNothing(t *testing.T) {
+	hash := func(model, salt string) Prefix {
+		var h Hasher
+		h.Reset(model, []byte(salt))
+		h.Add(bytes.Repeat([]byte("x"), 8*BlockBytes))
+		return h.Prefix()
+	}
+	x := NewIndex(1 << 20)
+	c := x.NewCache()
+	x.Record(c, hash("base", ""))
+	for _, tc := range []struct {
+		model, salt string
+		want        int
+	}{{"base", "", 8}, {"lora-a", "", 0}, {"base", "pepper", 0}, {"bas", "e", 0}} {
+		if got := x.Match(hash(tc.model, tc.salt)).Held(c); got != tc.want {
+			t.Errorf("model %q, salt %q: %d blocks held, want %d", tc.model, tc.salt, got, tc.want)
+		}
+	}
+}
+
+func TestIndexAgreesWithPlainLRULists(t *testing.T) {
+	for seed := range uint64(30) {
+		rng := rand.New(rand.NewPCG(seed, 2))
+		x := NewIndex(1 << 30)
+		const capacity = 20
+		caches, lists := make([]*Cache, 3), make([]Prefix, 3)
+		for i := range caches {
+			caches[i] = x.NewCache()
+			caches[i].SetCapacity(capacity)
+		}
+		for step := range 400 {
+			words := make([]string, rng.IntN(25))
+			for i := range words {
+				words[i] = fmt.Sprint(rng.IntN(8) / 7)
+			}
+			p := prompt(words...)
+			match := x.Match(p)
+			for i, c := range caches {
+				want := 0
+				for want < len(p) && slices.Contains(lists[i], p[want]) {
+					want++
+				}
+				if got := match.Held(c); got != want {
+					t.Fatalf("seed %d, step %d: cache %d holds %d blocks, want %d", seed, step, i, got, want)
+				}
+			}
+			i := rng.IntN(len(caches))
+			x.Record(caches[i], p)
+			rest := slices.DeleteFunc(lists[i], func(h uint64) bool { return slices.Contains(p, h) })
+			lists[i] = slices.Concat(p, rest)
+			lists[i] = lists[i][:min(capacity, len(lists[i]))]
+		}
+		for _, c := range caches {
+			c.Close()
+		}
+		if len(x.runs) != 0 {
+			t.Fatalf("seed %d: %d runs outlive their caches", seed, len(x.runs))
+		}
+	}
+}
+
+func TestMemoryLevelsOffAtTheCapWhileReplicasComeAndGo(t *testing.T) {
+	const limit = 4 << 20
+	heap := func() int {
+		runtime.GC()
+		var stats runtime.MemStats
+		runtime.ReadMemStats(&stats)
+		return int(stats.HeapAlloc)
+	}
+	before := heap()
+	x := NewIndex(limit)
+	caches := []*Cache{x.NewCache(), x.NewCache(), x.NewCache()}
+	rng := rand.New(rand.NewPCG(3, 3))
+	p := make(Prefix, 8192/BlockBytes)
+	for i := range 200_000 {
+		for j := range p {
+			p[j] = rng.Uint64()
+		}
+		x.Record(caches[i%3], p)
+		if i%30_000 == 0 {
+			caches[1].Close()
+			caches[1] = x.NewCache()
+		}
+	}
+	grown := heap() - before
+	if x.Bytes() > limit || x.Bytes() < limit*9/10 || grown > limit*5/4 {
+		t.Errorf("the index counts %d bytes and the heap grew by %d, with a cap of %d", x.Bytes(), grown, limit)
+	}
+}
+
+func TestRepliesTeachHowLongPrefixesLast(t *testing.T) {
+	x := NewIndex(1 << 20)
+	c := x.NewCache()
+	session := func(i int) Prefix { return prompt(repeated(fmt.Sprint(i%10), 10)...) }
+	// Ten sessions take turns on an engine that keeps only the last few.
+	for i := range 20 {
+		c.Correct(x.Record(c, session(i)), 0)
+	}
+	if got := x.Match(session(0)).Held(c); got != 0 {
+		t.Errorf("after misses, the oldest session is still believed to hold %d blocks", got)
+	}
+	if got := x.Match(session(9)).Held(c); got != 10 {
+		t.Errorf("the newest session holds %d blocks, want 10", got)
+	}
+	c.Correct(x.Record(c, session(0)), 10)
+	if got := x.Match(session(1)).Held(c); got != 10 {
+		t.Errorf("after a hit at that age, the oldest session holds %d blocks, want 10", got)
+	}
+}
+
+func TestASystemPromptIsPopularButOneConversationIsNot(t *testing.T) {
+	x := NewIndex(1 << 20)
+	c := x.NewCache()
+	for turn := 1; turn < 20; turn++ {
+		x.Record(c, prompt(repeated("talk", 2*turn)...))
+	}
+	if got := x.Match(prompt(repeated("talk", 50)...)).Popular; got != 0 {
+		t.Errorf("one conversation has %d popular blocks", got)
+	}
+	for user := range 10 {
+		x.Record(c, prompt("be", "brief", fmt.Sprint(user)))
+	}
+	if got := x.Match(prompt("be", "brief", "new")).Popular; got != 2 {
+		t.Errorf("%d popular blocks, want the system prompt's 2", got)
+	}
+}
