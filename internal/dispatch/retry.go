@@ -1,0 +1,66 @@
+package dispatch
+
+import (
+	"slices"
+	"time"
+
+	"github.com/headway-gateway/headway/router"
+)
+
+const (
+	maxRetries       = 2
+	creditPerRequest = 0.2
+	maxCredit        = 10
+)
+
+// Retry ends the ticket's attempt, and reports whether to Submit it again.
+//
+// The budget exists so that retries do not add to a general overload. One bad replica is not that,
+// so a retry is free while some other replica's last answer was good.
+func (d *Dispatcher) Retry(t *Ticket, ending router.Ending) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now := d.clock.Now()
+	defer d.release(now)
+
+	replica := t.Lease.Replica()
+	t.Tried = append(t.Tried, replica)
+	d.endAttempt(now, t, ending, router.Usage{})
+	available, sound := d.router.Alternatives(&t.Request)
+	switch {
+	case available == 0:
+		return false
+	case ending == router.Unreachable || replica.Status().Frozen:
+		return true
+	case t.retries == maxRetries || sound == 0 && d.credit < 1:
+		return false
+	case sound == 0:
+		d.credit--
+	}
+	t.retries++
+	return true
+}
+
+func (d *Dispatcher) blameSuspects(now time.Time, t *Ticket) {
+	for _, replica := range t.suspects {
+		d.router.Blame(now, replica)
+	}
+	t.suspects = nil
+}
+
+// moveStuck tells streams on frozen replicas to go elsewhere. Other requests stay: their replica
+// may be at work unseen, and a long answer must never run twice.
+func (d *Dispatcher) moveStuck() {
+	for t := range d.movable {
+		replica := t.Lease.Replica()
+		if !replica.Status().Frozen {
+			continue
+		}
+		elsewhere := t.Request
+		elsewhere.Tried = append(slices.Clip(t.Tried), replica)
+		if available, _ := d.router.Alternatives(&elsewhere); available > 0 {
+			delete(d.movable, t)
+			t.Caller.Stuck()
+		}
+	}
+}

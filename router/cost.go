@@ -1,0 +1,126 @@
+package router
+
+import (
+	"math"
+
+	"github.com/headway-gateway/headway/kvtier"
+	"github.com/headway-gateway/headway/predictor"
+)
+
+const (
+	// stallWeight prices a second that each running request stands still, against a second of TTFT.
+	stallWeight = 0.1
+	// recomputeWeight prices a second of prefill that a better cache would have saved. It is paid again
+	// by all who queue behind, and the second copy pushes other prefixes out.
+	recomputeWeight = 4
+	// curiosity is the bonus, in seconds, for a replica that has sat out one round. It grows with the
+	// square of the rounds, so that one that is new or looks slow is soon given a cheap request.
+	curiosity = 0.001
+)
+
+// A choice is one request being weighed against its candidates.
+type choice struct {
+	now     float64
+	round   uint64
+	request *Request
+	match   kvtier.Match
+
+	tokens         float64
+	tokensPerBlock float64
+	output         float64
+	footprint      float64
+	bestCached     float64
+	popular        float64 // leading tokens that much of the traffic shares
+	popularLoad    float64 // requests in flight on the least busy holder of those
+	trusted        bool
+}
+
+func (r *Router) newChoice(now float64, q *Request, candidates []*Replica) choice {
+	pool := candidates[0].pool
+	c := choice{
+		now: now, round: r.round, request: q, match: r.index.Match(q.Prefix),
+		tokens: q.tokens(pool), output: pool.outputTokens.value, trusted: pool.model.Trusted(),
+		popularLoad: math.Inf(1),
+	}
+	c.tokensPerBlock = c.tokens * kvtier.BlockBytes / float64(max(q.PromptBytes, kvtier.BlockBytes*len(q.Prefix), 1))
+	c.popular = float64(c.match.Popular) * c.tokensPerBlock
+	if q.MaxTokens > 0 {
+		c.output = min(c.output, float64(q.MaxTokens))
+	}
+	// Running requests share one copy of a popular prefix.
+	c.footprint = math.Ceil(c.tokens - c.popular + c.output/2)
+	for _, p := range candidates {
+		cached := c.cached(p)
+		c.bestCached = max(c.bestCached, cached)
+		if cached >= c.popular {
+			c.popularLoad = min(c.popularLoad, p.batch.Requests)
+		}
+	}
+	return c
+}
+
+func (c *choice) cached(p *Replica) float64 { return float64(c.match.Held(p.cache)) * c.tokensPerBlock }
+
+// cost returns what sending the request to p costs it and everyone else, in seconds.
+func (c *choice) cost(p *Replica) float64 {
+	planned := p.planIn(c.round)
+	cached := c.cached(p)
+	// Copying a popular prefix to a less busy replica is paid once and serves many, so it counts as free.
+	if p.batch.Requests+2 <= c.popularLoad {
+		cached = max(cached, c.popular)
+	}
+	running := p.batch.Requests + p.foreignRunning + planned.requests
+	bonus := curiosity * p.passedOver * p.passedOver
+	if !c.trusted {
+		return c.tokensTimesBatch(p, planned, cached, running) - bonus
+	}
+
+	own := p.model.Prefill(predictor.Prefill(c.tokens, cached))
+	overhead := p.model.Overhead(p.batch)
+	ttft := c.wait(p, planned) + overhead + own
+	stall := stallWeight * (own + overhead) * running
+	recompute := recomputeWeight * max(own-p.model.Prefill(predictor.Prefill(c.tokens, c.bestCached)), 0)
+	return ttft + stall + recompute + p.overdue(c.now) - bonus
+}
+
+// tokensTimesBatch is the rule for when predictions are poor: tokens to prefill times the batch that
+// they hold up. It needs no rates; a nominal one only puts it in seconds.
+func (c *choice) tokensTimesBatch(p *Replica, planned plan, cached, running float64) float64 {
+	const secondsPerToken = 30e-6
+	tokens := c.tokens - cached + planned.tokens + p.foreignWaiting*c.tokens
+	for _, l := range p.unanswered {
+		if l.streamed || l.dueAt > c.now {
+			tokens += l.work.Tokens
+		}
+	}
+	return secondsPerToken*tokens*(running+1) + c.waitForRoom(p, planned)
+}
+
+// wait returns how long it will be until p starts on the request.
+func (c *choice) wait(p *Replica, planned plan) float64 {
+	queueing, _ := p.model.Queueing()
+	ahead := max(p.freeAt-c.now, 0) + planned.seconds + p.foreignWaiting*p.pool.prefill.value
+	return queueing*ahead + c.waitForRoom(p, planned)
+}
+
+// waitForRoom returns how long it will be until p has a slot and memory for the request. By Little's
+// law, all of a full replica's room comes free once in each mean residence time.
+func (c *choice) waitForRoom(p *Replica, planned plan) float64 {
+	missing := 0.0
+	if slots := float64(p.offer.Slots); slots > 0 {
+		missing = (p.batch.Requests+p.foreignRunning+planned.requests+1)/slots - 1
+	}
+	if p.knowsMemory() {
+		missing = max(missing, (max(p.footprint+p.kvOffset, 0)+planned.footprint+c.footprint)/p.memory()-1)
+	}
+	return max(missing, 0) * p.residence.value
+}
+
+// overdue returns how late the replica is with a first token. The longer it is, the longer it is likely to be.
+func (p *Replica) overdue(now float64) float64 {
+	if len(p.unanswered) == 0 || !p.unanswered[0].streamed {
+		return 0
+	}
+	oldest := p.unanswered[0]
+	return max(now-oldest.sentAt-2*oldest.predicted, 0)
+}

@@ -1,0 +1,143 @@
+package router
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+const (
+	strikesToEject   = 5
+	longestEjection  = 10 // times the first
+	patienceFactor   = 4  // times the worst TTFT to be expected
+	maxFreezeBackoff = 6
+)
+
+type health struct {
+	up bool
+
+	failing      bool // its last answer was a failure
+	strikes      int
+	ejected      bool
+	ejectedUntil float64
+	ejections    int // in a row, without a good answer between
+
+	advanced   atomic.Bool
+	advancedAt float64
+	silence    float64 // seconds for which it has owed a sign of work and given none
+	frozen     bool
+	freezes    int // since its last first token; each doubles the patience, in case it is only slow
+}
+
+// Advance notes a sign of work, such as a token. It is safe for concurrent use.
+func (p *Replica) Advance() {
+	if !p.advanced.Load() {
+		p.advanced.Store(true)
+	}
+}
+
+// SetUp records the verdict of health probes. A replica that is visibly at work stays up whatever
+// they say, since a saturated engine may be too busy to answer them.
+func (r *Router) SetUp(now time.Time, p *Replica, up bool) {
+	const recently = 3 // seconds
+	if up {
+		p.up = true
+	} else if p.batch.Requests == 0 || !p.advanced.Load() && r.seconds(now)-p.advancedAt > recently {
+		p.goDown()
+	}
+}
+
+// goDown assumes a restart, after which the cache is empty and the old reading means nothing.
+func (p *Replica) goDown() {
+	if p.up && !p.removed {
+		p.cache.Clear()
+	}
+	p.up, p.report, p.foreignRunning, p.foreignWaiting, p.kvOffset = false, Report{}, 0, 0, 0
+}
+
+// Blame counts a failed request against the replica. It is apart from Finish because a request that
+// fails everywhere is itself at fault, and the caller learns that only later.
+func (r *Router) Blame(now time.Time, p *Replica) {
+	p.strikes++
+	if p.strikes < strikesToEject || p.ejected {
+		return
+	}
+	// At least half of a pool keeps serving, or the survivors would be crushed.
+	var up, serving int
+	for _, peer := range p.pool.members {
+		if peer.up {
+			up++
+			if !peer.ejected && peer != p {
+				serving++
+			}
+		}
+	}
+	if serving > 0 && 2*serving >= up {
+		r.eject(r.seconds(now), p)
+	}
+}
+
+func (r *Router) eject(now float64, p *Replica) {
+	p.ejections++
+	p.ejected = true
+	p.ejectedUntil = now + r.options.EjectFor.Seconds()*float64(min(p.ejections, longestEjection))
+}
+
+// Probed takes the result of a test generation on a frozen replica. An answer brings it back, and
+// silence keeps it out, so that no user's request has to find out.
+func (r *Router) Probed(now time.Time, p *Replica, answered bool) {
+	if answered {
+		p.Advance()
+	} else if p.frozen {
+		p.ejectedUntil = max(p.ejectedUntil, r.seconds(now)+r.options.EjectFor.Seconds())
+	}
+}
+
+// Check ends ejections that have run out and finds frozen replicas. Call it a few times a second.
+func (r *Router) Check(now time.Time) {
+	t := r.seconds(now)
+	// A long gap means that the gateway itself was stopped, which is no replica's silence.
+	elapsed := min(t-r.checkedAt, 1)
+	r.checkedAt = t
+	for _, p := range r.replicas {
+		switch {
+		case p.advanced.Swap(false):
+			p.advancedAt, p.silence = t, 0
+			if p.frozen {
+				p.frozen, p.ejected = false, false
+			}
+		case p.ejected && t >= p.ejectedUntil:
+			// On probation: one more failure ejects it again.
+			p.ejected, p.frozen, p.silence, p.strikes = false, false, 0, strikesToEject-1
+		case p.owesProgress() && !p.frozen:
+			p.silence += elapsed
+			if r.outOfPatience(p) {
+				p.frozen, p.freezes = true, min(p.freezes+1, maxFreezeBackoff)
+				r.eject(t, p)
+			}
+		}
+	}
+}
+
+// owesProgress is false for answers that are not streamed, unless the engine's counters would show them.
+func (p *Replica) owesProgress() bool {
+	return p.streams > 0 || p.batch.Requests > 0 && p.report.HasProgress
+}
+
+func (r *Router) outOfPatience(p *Replica) bool {
+	if p.silence < r.options.FreezeAfter.Seconds() {
+		return false
+	}
+	for _, l := range p.unanswered {
+		if p.silence < patienceFactor*p.model.Worst(l.work)*float64(int(1)<<p.freezes) {
+			return false
+		}
+	}
+	return true
+}
+
+func (p *health) succeed() {
+	p.failing, p.strikes, p.freezes = false, 0, 0
+	if !p.ejected {
+		p.ejections = 0
+	}
+}
