@@ -1,0 +1,191 @@
+package openai
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"unicode/utf8"
+)
+
+// maxNameBytes bounds model names and response ids, which end up in tables and logs.
+const maxNameBytes = 512
+
+// A Request is what one pass over a body found. It points into the body, and can be reused.
+type Request struct {
+	Model            string
+	Stream           bool
+	WantsUsage       bool // the client asked for the usage event itself
+	MaxTokens        int
+	PreviousResponse string
+	Background       bool
+
+	body   []byte
+	form   bool
+	salt   []byte
+	prompt prompt
+
+	modelAt    span
+	streamEnd  int
+	usageEdit  splice
+	hasOptions bool
+	removals   []splice
+}
+
+// Reset lets go of the body and keeps the scratch memory.
+func (r *Request) Reset() {
+	*r = Request{removals: r.removals[:0], prompt: r.prompt.emptied()}
+}
+
+// Scan reads a JSON body. The error completes the sentence "the body is not valid: ".
+func (r *Request) Scan(body []byte) error {
+	r.Reset()
+	r.body = body
+	c := cursor{data: body}
+	if c.peek() != '{' {
+		c.fail("a JSON object")
+		return c.err
+	}
+	var (
+		seen      fieldSet
+		keptOne   bool
+		firstByte = c.pos + 1
+		lastEnd   = firstByte // of the member before
+	)
+	for raw := range c.members {
+		key, ok := unescape(raw)
+		if !ok {
+			return fmt.Errorf("the key at byte %d has a broken escape", c.keyAt)
+		}
+		keyAt, dropped := c.keyAt, steersEngine(key)
+		if dropped {
+			c.skip()
+		} else if err := r.scanField(&c, key, &seen); err != nil {
+			return err
+		}
+		// A dropped member takes the comma before it along. If it leads, the first kept one loses its own.
+		switch {
+		case dropped:
+			r.remove(span{lastEnd, c.pos})
+		case !keptOne && lastEnd > firstByte:
+			r.remove(span{lastEnd, keyAt})
+		}
+		keptOne, lastEnd = keptOne || !dropped, c.pos
+		if len(r.removals) > maxRemovals {
+			return errors.New("it has too many engine-internal fields")
+		}
+	}
+	c.end()
+	return c.err
+}
+
+// readFields are the top-level fields that the gateway acts on. None may appear twice, since parsers
+// disagree on which one counts, and the gateway could route one request while the engine runs another.
+var readFields = [...]string{
+	"model", "stream", "stream_options", "max_tokens", "max_completion_tokens", "max_output_tokens",
+	"previous_response_id", "background", "cache_salt",
+	"tools", "system", "instructions", "query", "messages", "prompt", "input", "documents",
+}
+
+type fieldSet [len(readFields)]bool
+
+func (r *Request) scanField(c *cursor, key []byte, seen *fieldSet) (err error) {
+	field := slices.IndexFunc(readFields[:], func(name string) bool { return name == string(key) })
+	if field < 0 {
+		// Some engines match keys without regard to case.
+		if bytes.EqualFold(key, []byte("model")) {
+			return fmt.Errorf(`the field %q must be spelled "model"`, key)
+		}
+		c.skip()
+		return nil
+	}
+	if seen[field] {
+		return fmt.Errorf("the field %q appears twice", key)
+	}
+	seen[field] = true
+
+	switch start := c.pos; readFields[field] {
+	case "model":
+		r.Model, err = scanName(c, "model")
+		r.modelAt = span{start, c.pos}
+	case "previous_response_id":
+		r.PreviousResponse, err = scanName(c, "previous_response_id")
+	case "stream":
+		r.Stream = string(c.skip()) == "true"
+		r.streamEnd = c.pos
+	case "background":
+		r.Background = string(c.skip()) == "true"
+	case "stream_options":
+		r.scanStreamOptions(c)
+	case "max_tokens", "max_completion_tokens", "max_output_tokens":
+		r.MaxTokens = max(r.MaxTokens, c.count())
+	case "cache_salt":
+		r.salt = c.text()
+	case "tools":
+		r.prompt.tools = spanOf(c)
+	case "system", "instructions", "query":
+		r.prompt.system = spanOf(c)
+	default:
+		r.prompt.scanTurns(c)
+	}
+	return err
+}
+
+func spanOf(c *cursor) span {
+	start := c.pos
+	c.skip()
+	return span{start, c.pos}
+}
+
+// scanName reads a short string. Null reads as empty.
+func scanName(c *cursor, field string) (string, error) {
+	raw := c.skip()
+	if c.err != nil || string(raw) == "null" {
+		return "", c.err
+	}
+	if raw[0] != '"' {
+		return "", fmt.Errorf("the field %q must be a string", field)
+	}
+	name, ok := unescape(raw[1 : len(raw)-1])
+	if !ok || len(name) > maxNameBytes || !utf8.Valid(name) {
+		return "", fmt.Errorf("the field %q must be valid text of at most %d bytes", field, maxNameBytes)
+	}
+	return string(name), nil
+}
+
+func (r *Request) scanStreamOptions(c *cursor) {
+	r.hasOptions = true
+	start := c.pos
+	if c.peek() != '{' {
+		if string(c.skip()) == "null" {
+			r.usageEdit = splice{span{start, c.pos}, usageOptions}
+		}
+		return
+	}
+	inside := span{start + 1, start + 1}
+	r.usageEdit = splice{inside, usageMember}
+	found := false
+	for raw := range c.members {
+		if key, _ := unescape(raw); string(key) == "include_usage" {
+			at := spanOf(c)
+			r.WantsUsage = string(c.data[at.start:at.end]) == "true"
+			r.usageEdit, found = splice{at, jsonTrue}, true
+		} else if !found {
+			r.usageEdit = splice{inside, usageMemberAndComma}
+		}
+	}
+}
+
+// CheckStrings does the checks that Scan leaves to the engine. Some engines answer a broken string
+// with a server error, and that must not count against them.
+func (r *Request) CheckStrings() error {
+	if r.form || len(r.body) == 0 {
+		return nil
+	}
+	if !utf8.Valid(r.body) {
+		return errors.New("it is not UTF-8")
+	}
+	var anything struct{}
+	return json.Unmarshal(r.body, &anything)
+}

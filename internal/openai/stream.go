@@ -1,0 +1,161 @@
+package openai
+
+import (
+	"bytes"
+	"fmt"
+)
+
+// MaxEventBytes bounds one server-sent event.
+const MaxEventBytes = 16 << 20
+
+// A Stream follows a streamed answer in any of the dialects: chat and completions, Responses, Messages.
+type Stream struct {
+	// DropUsage leaves out the usage event, for when only the gateway asked for it.
+	DropUsage bool
+
+	Reply
+	// Events counts the events with data, and Tokens those that carry something generated.
+	// Roles, pings and announcements do not.
+	Events, Tokens int
+	// Finished is set by a finish reason, and Done by the event that closes the stream.
+	Finished, Done bool
+	// Failed is set when the engine reports a failure; Feed passes nothing after that event.
+	// Explained says that the event is one that makes client libraries raise an error.
+	Failed, Explained bool
+
+	framer      framer
+	partial     []byte
+	droppedLast bool
+}
+
+// Feed takes the next bytes of the body, and returns the whole events to pass on. It may overwrite
+// data, and the result is valid until the next call. An unfinished event is kept back: no client can
+// use it yet, and if the stream is cut it would corrupt the error that follows.
+func (s *Stream) Feed(data []byte) (ready []byte, err error) {
+	if len(s.partial) > 0 {
+		if len(s.partial)+len(data) > MaxEventBytes {
+			return nil, fmt.Errorf("an event is over %d bytes", MaxEventBytes)
+		}
+		s.partial = append(s.partial, data...)
+		data = s.partial
+	}
+	ready = data[:0]
+	rest := data
+	for !s.Failed {
+		size, remnant := s.framer.next(rest)
+		if size == 0 {
+			break
+		}
+		if !remnant {
+			s.droppedLast = s.inspect(rest[:size]) && s.DropUsage
+		}
+		if !s.droppedLast {
+			ready = append(ready, rest[:size]...)
+		}
+		rest = rest[size:]
+	}
+	if len(rest) == 0 || s.Failed {
+		s.partial = nil
+	} else if len(rest) != len(s.partial) {
+		s.partial = bytes.Clone(rest)
+	}
+	return ready, nil
+}
+
+// End is for when the body has ended in good order. It reports whether the answer is whole, and returns
+// a last event that lacked only its blank line.
+func (s *Stream) End() (last []byte, whole bool) {
+	last, s.partial = s.partial, nil
+	s.inspect(last)
+	if s.Failed || !s.Done && (!s.Finished || len(bytes.TrimSpace(last)) > 0) {
+		return nil, false
+	}
+	return last, true
+}
+
+// inspect reads one event, and reports whether it holds usage and no choice.
+func (s *Stream) inspect(event []byte) (onlyUsage bool) {
+	data, errorField := payload(event)
+	s.Failed = s.Failed || errorField
+	if len(data) == 0 {
+		return false
+	}
+	s.Events++
+	if bytes.HasPrefix(data, []byte("[DONE]")) {
+		s.Done = true
+		return false
+	}
+
+	var known, token, hasUsage bool
+	choices := 0
+	c := cursor{data: data}
+	for key := range c.members {
+		switch string(key) {
+		case "choices":
+			known = true
+			for range c.elements {
+				choices++
+				token = s.inspectChoice(&c) || token
+			}
+		case "type":
+			known = true
+			token = s.inspectType(c.text()) || token
+		case "error":
+			if !isEmpty(c.skip()) {
+				known, s.Failed, s.Explained = true, true, true
+			}
+		case "object":
+			s.Failed = s.Failed || string(c.text()) == "error"
+		case "response", "message":
+			s.scanObject(&c)
+		default:
+			hasUsage = hasUsage || string(key) == "usage" && c.peek() == '{'
+			s.scanAccount(&c, key)
+		}
+	}
+	// An event that we cannot read counts as a token, so that it is not held back.
+	if !s.Failed && (token || !known && !hasUsage) {
+		s.Tokens++
+	}
+	return hasUsage && choices == 0 && !s.Failed
+}
+
+func (s *Stream) inspectChoice(c *cursor) (token bool) {
+	for key := range c.members {
+		switch string(key) {
+		case "delta":
+			for key := range c.members {
+				token = token || string(key) != "role" && !isEmpty(c.skip())
+			}
+		case "text":
+			token = token || !isEmpty(c.skip())
+		case "finish_reason":
+			switch string(c.text()) {
+			case "":
+			case "abort", "error":
+				s.Failed = true
+			default:
+				s.Finished = true
+			}
+		}
+	}
+	return token
+}
+
+func (s *Stream) inspectType(name []byte) (token bool) {
+	switch string(name) {
+	case "response.completed", "response.incomplete", "message_stop", "transcript.text.done", "speech.audio.done":
+		s.Done = true
+	case "response.failed", "error":
+		s.Failed = true
+	}
+	return string(name) == "content_block_delta" || bytes.HasSuffix(name, []byte(".delta"))
+}
+
+func isEmpty(value []byte) bool {
+	switch string(value) {
+	case "null", `""`, "[]", "{}":
+		return true
+	}
+	return false
+}
