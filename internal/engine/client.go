@@ -1,0 +1,111 @@
+// Package engine asks a model server what it is, what it serves and how busy it is.
+package engine
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+
+	"github.com/headway-gateway/headway/internal/upstream"
+)
+
+const maxReplyBytes = 16 << 20
+
+// A Client makes the control calls to one backend. It is safe for concurrent use.
+type Client struct {
+	root string
+	key  string
+	http *http.Client
+}
+
+// NewClient returns a client that sends the key, if there is one, with every call.
+func NewClient(target upstream.Target) *Client {
+	return &Client{root: target.URL(), key: target.Key, http: &http.Client{
+		Transport: &http.Transport{TLSClientConfig: target.TLS.Clone(), MaxResponseHeaderBytes: 64 << 10, DisableCompression: true},
+		// The key is for this backend alone.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}}
+}
+
+// Close closes idle connections.
+func (c *Client) Close() { c.http.CloseIdleConnections() }
+
+// Generate asks for one token, which shows whether the engine itself works and not just its HTTP server.
+func (c *Client) Generate(ctx context.Context, model string) error {
+	body, err := json.Marshal(map[string]any{"model": model, "prompt": "Hi", "max_tokens": 1})
+	if err == nil {
+		_, err = c.call(ctx, http.MethodPost, "/v1/completions", body)
+	}
+	return err
+}
+
+// A statusError is a reply other than 200.
+type statusError struct {
+	path   string
+	status int
+}
+
+func (e statusError) Error() string {
+	return fmt.Sprintf("%s answered %d %s", e.path, e.status, http.StatusText(e.status))
+}
+
+// Refused reports whether the backend answered, and said that it lacks the route or wants another request.
+func Refused(err error) bool {
+	status := statusOf(err)
+	return 300 <= status && status < 500 || status == http.StatusNotImplemented
+}
+
+func wantsKey(err error) bool {
+	return statusOf(err) == http.StatusUnauthorized || statusOf(err) == http.StatusForbidden
+}
+
+func statusOf(err error) int {
+	e, _ := errors.AsType[statusError](err)
+	return e.status
+}
+
+func (c *Client) get(ctx context.Context, path string) ([]byte, error) {
+	return c.call(ctx, http.MethodGet, path, nil)
+}
+
+func (c *Client) getJSON(ctx context.Context, path string, into any) error {
+	body, err := c.get(ctx, path)
+	if err == nil && json.Unmarshal(body, into) != nil {
+		err = fmt.Errorf("%s did not answer with the JSON of an OpenAI-style server", path)
+	}
+	return err
+}
+
+func (c *Client) call(ctx context.Context, method, path string, body []byte) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, method, c.root+path, bytes.NewReader(body))
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("User-Agent", "headway")
+	if body != nil {
+		request.Header.Set("Content-Type", "application/json")
+	}
+	if c.key != "" {
+		request.Header.Set("Authorization", "Bearer "+c.key)
+	}
+	response, err := c.http.Do(request)
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, fmt.Errorf("%s did not answer in time", path)
+	} else if wrapped, ok := errors.AsType[*url.Error](err); ok {
+		return nil, wrapped.Err
+	}
+	defer func() { _ = response.Body.Close() }()
+	reply, err := io.ReadAll(io.LimitReader(response.Body, maxReplyBytes+1))
+	switch {
+	case response.StatusCode != http.StatusOK:
+		return nil, statusError{path, response.StatusCode}
+	case len(reply) > maxReplyBytes:
+		return nil, fmt.Errorf("%s answered with over %d bytes", path, maxReplyBytes)
+	}
+	return reply, err
+}
