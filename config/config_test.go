@@ -1,0 +1,75 @@
+package config
+
+import (
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+)
+
+const sample = `# A comment
+listen: 127.0.0.1:8081
+stateDir: state
+pools:
+  - name: chat
+    backends:
+      - http://127.0.0.1:8001
+      - {url: "https://gpu2.example:8000", key: "${GPU2_KEY}"}
+aliases: {gpt-4o: llama}
+limits: {body: 1.5MiB, queue: 7}
+timeouts:
+  drain: 90s
+`
+
+func TestAFileOverridesTheDefaults(t *testing.T) {
+	t.Setenv("GPU2_KEY", "s3cret: #${HOME}")
+	want := Default()
+	want.Listen, want.StateDir, want.Aliases = "127.0.0.1:8081", "/etc/headway/state", map[string]string{"gpt-4o": "llama"}
+	want.Pools = []Pool{{Name: "chat", Backends: []Backend{{URL: "http://127.0.0.1:8001"}, {URL: "https://gpu2.example:8000", Key: "s3cret: #${HOME}"}}}}
+	want.Limits.Body, want.Limits.Queue, want.Timeouts.Drain = 3<<19, 7, 90*time.Second
+
+	for name, text := range map[string]string{
+		"clean":             sample,
+		"with BOM and CRLF": "\ufeff" + strings.ReplaceAll(sample, "\n", "\r\n"),
+		"between markers":   "---\n" + sample + "---\n",
+	} {
+		if got, err := parse([]byte(text), "/etc/headway"); err != nil || !reflect.DeepEqual(got, want) {
+			t.Errorf("%s: got %+v (%v)", name, got, err)
+		}
+	}
+	if got, err := parse([]byte("# nothing\n"), "."); err != nil || !reflect.DeepEqual(got, Default()) {
+		t.Errorf("an empty file gave %+v (%v)", got, err)
+	}
+}
+
+func TestErrorsNameLineAndField(t *testing.T) {
+	const pool = "pools:\n  - name: a\n    backends:\n"
+	for text, want := range map[string]string{
+		"\nlisen: x":                               `line 2: lisen: unknown key; did you mean "listen"?`,
+		"timeouts:\n  FirstToken: 1s":              `line 2: timeouts.FirstToken: unknown key; did you mean "firstToken"?`,
+		"cors:\n  zzz: 1":                          "line 2: cors.zzz: unknown key; the keys here are origins",
+		"timeouts:\n  read: 10":                    `line 2: timeouts.read: "10" is not a duration`,
+		"timeouts:\n  read: 0s":                    "line 2: timeouts.read: must be above zero",
+		"limits: {body: big}":                      `line 1: limits.body: "big" is not a size`,
+		"limits:\n  body: 1GiB":                    "line 2: limits.bodyMemory: must be at least four times",
+		"listen: 8080":                             `line 1: listen: "8080" is not an address`,
+		"policy: a\npolicy: b":                     "line 2: policy: already set on line 1",
+		"policy: random":                           `line 1: policy: unknown policy "random"`,
+		"pools: a":                                 "line 1: pools: must be a list",
+		"pools:\n\t- name: a":                      "line 2: indented with a tab",
+		"pools:\n  - models: [a]":                  "line 2: pools[0]: needs a name",
+		pool + "    - localhost:1":                 "line 4: pools[0].backends[0]: the URL must start with http://",
+		pool + "    - ${NO_SUCH_NAME}":             "line 4: pools[0].backends[0]: the environment variable NO_SUCH_NAME",
+		pool + "    - http://a\n    - http://a/v1": "line 5: pools[0].backends[1]: a:80 is already listed",
+		"aliases:\n  a: b\n  b: c":                 `line 2: aliases.a: "b" is an alias itself`,
+		"cors: {origins: [https://a.example/]}":    "line 1: cors.origins[0]:",
+		"tls: {certFile: a}":                       "line 1: tls: needs both",
+		"future: 1\nversion: 2":                    "line 2: version: the file is of version 2",
+		"listen: a\n---\nlisten: b":                "line 2: a second document",
+		"just text":                                "line 1: must hold",
+	} {
+		if _, err := parse([]byte(text), "."); err == nil || !strings.HasPrefix(err.Error(), want) {
+			t.Errorf("%q\n got %v\nwant %s", text, err, want)
+		}
+	}
+}

@@ -1,0 +1,109 @@
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+const maxFileBytes = 4 << 20
+
+// Load reads and checks a file. Paths in it are relative to its folder.
+func Load(path string) (Config, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return Config{}, err
+	}
+	defer func() { _ = file.Close() }()
+	text, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
+	if err != nil {
+		return Config{}, err
+	}
+	c, err := parse(text, filepath.Dir(path))
+	if err != nil {
+		return Config{}, fmt.Errorf("%s: %w", path, err)
+	}
+	return c, nil
+}
+
+func parse(text []byte, dir string) (Config, error) {
+	c, d := Default(), decoder{lines: map[string]int{}}
+	root, err := parseYAML(text)
+	if err != nil || root == nil {
+		return c, err
+	}
+	if err := d.decodeFile(root, &c); err != nil {
+		return c, err
+	}
+
+	resolve := func(path *string) {
+		if *path != "" && *path != "-" && !filepath.IsAbs(*path) {
+			*path = filepath.Join(dir, *path)
+		}
+	}
+	for _, path := range []*string{&c.StateDir, &c.TLS.CertFile, &c.TLS.KeyFile, &c.Log.Access} {
+		resolve(path)
+	}
+	for _, pool := range c.Pools {
+		for i := range pool.Backends {
+			resolve(&pool.Backends[i].CAFile)
+		}
+	}
+
+	err = c.Validate()
+	if invalid, ok := errors.AsType[*fieldError](err); ok {
+		invalid.line = d.lineOf(invalid.field)
+	}
+	return c, err
+}
+
+var tabIndent = regexp.MustCompile(`(?m)^ *\t+ *[^\s#]`)
+
+// parseYAML returns the file's one document, or nil if it is empty.
+func parseYAML(text []byte) (*yaml.Node, error) {
+	if len(text) > maxFileBytes {
+		return nil, fmt.Errorf("the file is over %v", Size(maxFileBytes))
+	}
+	var root *yaml.Node
+	for documents := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		switch err := documents.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return root, nil
+		case err != nil:
+			if at := tabIndent.FindIndex(text); at != nil {
+				return nil, fmt.Errorf("line %d: indented with a tab; YAML needs spaces", 1+bytes.Count(text[:at[0]], []byte("\n")))
+			}
+			return nil, errors.New(strings.TrimPrefix(err.Error(), "yaml: "))
+		case isNull(document.Content[0]):
+		case root != nil:
+			return nil, fmt.Errorf("line %d: a second document; the file must hold one", document.Line)
+		default:
+			root = document.Content[0]
+		}
+	}
+}
+
+// A fieldError is a problem with one field. The line is zero if it did not come from a file.
+type fieldError struct {
+	line           int
+	field, problem string
+}
+
+func (e *fieldError) Error() string {
+	text := e.problem
+	if e.field != "" {
+		text = e.field + ": " + text
+	}
+	if e.line > 0 {
+		text = fmt.Sprintf("line %d: %s", e.line, text)
+	}
+	return text
+}
