@@ -36,8 +36,8 @@ type Request struct {
 	Owner *Replica
 	// Tried lists replicas that must not get it again.
 	Tried []*Replica
-	// MinContext rules out replicas that are known to have a shorter context.
-	MinContext int
+	// TooLongFor, if set, has refused the request for its length. Only a longer context may get it again.
+	TooLongFor *Replica
 }
 
 func (q *Request) tokens(p *pool) float64 {
@@ -108,7 +108,7 @@ func (r *Router) candidates(q *Request) []*Replica {
 	}
 	best, shortlist := math.MaxInt, r.shortlist[:0]
 	for _, p := range all {
-		if !p.up || p.removed || slices.Contains(q.Tried, p) || 0 < p.offer.ContextTokens && p.offer.ContextTokens < q.MinContext {
+		if !p.up || p.removed || slices.Contains(q.Tried, p) || q.TooLongFor != nil && !p.outreaches(q.TooLongFor) {
 			continue
 		}
 		drawbacks := p.drawbacks(q)
@@ -121,6 +121,10 @@ func (r *Router) candidates(q *Request) []*Replica {
 	}
 	r.shortlist = shortlist
 	return shortlist
+}
+
+func (p *Replica) outreaches(other *Replica) bool {
+	return other.offer.ContextTokens > 0 && p.offer.ContextTokens > other.offer.ContextTokens
 }
 
 func (r *Router) serving(model string) []*Replica {

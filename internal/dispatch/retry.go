@@ -13,18 +13,21 @@ const (
 	maxCredit        = 10
 )
 
-// Retry ends the ticket's attempt, and reports whether to Submit it again.
+// Retry ends the ticket's attempt, and reports whether to Submit it again. If the replica found
+// the prompt too long, only one with a longer context is worth trying.
 //
 // The budget exists so that retries do not add to a general overload. One bad replica is not that,
 // so a retry is free while some other replica's last answer was good.
-func (d *Dispatcher) Retry(t *Ticket, ending router.Ending) bool {
+func (d *Dispatcher) Retry(t *Ticket, ending router.Ending, tooLong bool) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	now := d.clock.Now()
 	defer d.release(now)
 
 	replica := t.Lease.Replica()
-	t.Tried = append(t.Tried, replica)
+	if t.Tried = append(t.Tried, replica); tooLong {
+		t.TooLongFor = replica
+	}
 	d.endAttempt(now, t, ending, router.Usage{})
 	available, sound := d.router.Alternatives(&t.Request)
 	switch {

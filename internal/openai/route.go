@@ -9,6 +9,8 @@ import (
 type Route struct {
 	// Name labels it in metrics and logs.
 	Name string
+	// UsesModel is set if an answer shows that the engine works, and not just its HTTP server.
+	UsesModel bool
 	// Generates is set if the prompt is prefilled into a KV cache and answered token by token.
 	Generates bool
 	// UsageOnRequest is set if its streams carry usage only when stream_options asks.
@@ -17,23 +19,25 @@ type Route struct {
 	TypedEvents bool
 	// Stores is set if a replica may keep its answers for later calls.
 	Stores bool
+	// TakesForms is set if the body may be a multipart upload.
+	TakesForms bool
 }
 
 var (
-	rerank         = &Route{Name: "rerank"}
-	audio          = &Route{Name: "audio"}
+	rerank         = &Route{Name: "rerank", UsesModel: true}
+	audio          = &Route{Name: "audio", UsesModel: true, TakesForms: true}
 	storedResponse = &Route{Name: "stored_response", TypedEvents: true}
 )
 
 // posts lists every path that is forwarded, besides those of stored responses. What is not here,
 // engines' control routes above all, cannot be reached.
 var posts = map[string]*Route{
-	"/v1/chat/completions":      {Name: "chat", Generates: true, UsageOnRequest: true},
-	"/v1/completions":           {Name: "completions", Generates: true, UsageOnRequest: true},
-	"/v1/responses":             {Name: "responses", Generates: true, TypedEvents: true, Stores: true},
-	"/v1/messages":              {Name: "messages", Generates: true, TypedEvents: true},
+	"/v1/chat/completions":      {Name: "chat", UsesModel: true, Generates: true, UsageOnRequest: true},
+	"/v1/completions":           {Name: "completions", UsesModel: true, Generates: true, UsageOnRequest: true},
+	"/v1/responses":             {Name: "responses", UsesModel: true, Generates: true, TypedEvents: true, Stores: true},
+	"/v1/messages":              {Name: "messages", UsesModel: true, Generates: true, TypedEvents: true},
 	"/v1/messages/count_tokens": {Name: "count_tokens"},
-	"/v1/embeddings":            {Name: "embeddings"},
+	"/v1/embeddings":            {Name: "embeddings", UsesModel: true},
 	"/v1/rerank":                rerank,
 	"/v2/rerank":                rerank,
 	"/rerank":                   rerank,

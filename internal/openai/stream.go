@@ -3,6 +3,7 @@ package openai
 import (
 	"bytes"
 	"fmt"
+	"net/http"
 )
 
 // MaxEventBytes bounds one server-sent event.
@@ -22,6 +23,8 @@ type Stream struct {
 	// Failed is set when the engine reports a failure; Feed passes nothing after that event.
 	// Explained says that the event is one that makes client libraries raise an error.
 	Failed, Explained bool
+	// Error is the data of that event.
+	Error []byte
 
 	framer      framer
 	partial     []byte
@@ -73,6 +76,25 @@ func (s *Stream) End() (last []byte, whole bool) {
 	return last, true
 }
 
+// ErrorStatus returns the HTTP status that the engine gave in its error event, or else 502.
+func (s *Stream) ErrorStatus() int {
+	c := cursor{data: s.Error}
+	for key := range c.members {
+		if string(key) != "error" {
+			continue
+		}
+		for key := range c.members {
+			if string(key) != "code" {
+				continue
+			}
+			if code := c.count(); 400 <= code && code < 600 {
+				return code
+			}
+		}
+	}
+	return http.StatusBadGateway
+}
+
 // inspect reads one event, and reports whether it holds usage and no choice.
 func (s *Stream) inspect(event []byte) (onlyUsage bool) {
 	data, errorField := payload(event)
@@ -102,7 +124,7 @@ func (s *Stream) inspect(event []byte) (onlyUsage bool) {
 			token = s.inspectType(c.text()) || token
 		case "error":
 			if !isEmpty(c.skip()) {
-				known, s.Failed, s.Explained = true, true, true
+				known, s.Failed, s.Explained, s.Error = true, true, true, bytes.Clone(data)
 			}
 		case "object":
 			s.Failed = s.Failed || string(c.text()) == "error"

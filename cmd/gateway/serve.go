@@ -1,0 +1,87 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/headway-gateway/headway/internal/gateway"
+)
+
+func newServe() *cobra.Command {
+	var s settings
+	command := &cobra.Command{
+		Use:   "serve",
+		Short: "Route requests to model servers",
+		Long: `Route OpenAI-style requests to model servers. Engines, models and sizes are discovered.
+
+SIGTERM drains: readiness fails, and open requests may finish. Ctrl-C does the same without
+the delay. A second signal ends them at once.`,
+		Example: `  gateway serve --backend http://127.0.0.1:8001 --backend http://127.0.0.1:8002
+  gateway serve --config headway.yaml`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			c, err := s.load(command.Flags())
+			if err != nil {
+				return err
+			}
+			if len(c.Pools) == 0 {
+				return errors.New("nothing to serve: give --backend URL, or --config FILE with pools")
+			}
+			signals := make(chan os.Signal, 2)
+			signal.Notify(signals, syscall.SIGTERM, os.Interrupt)
+			// A closed terminal or log pipe must not cut every stream.
+			signal.Ignore(syscall.SIGHUP, syscall.SIGPIPE)
+
+			g, err := gateway.Start(c, gateway.Options{Log: command.ErrOrStderr(), Stdout: command.OutOrStdout()})
+			if err != nil {
+				return err
+			}
+			delay := c.Timeouts.DrainDelay
+			if <-signals == os.Interrupt {
+				delay = 0
+			}
+			ctx, hurry := context.WithCancel(command.Context())
+			defer hurry()
+			go func() {
+				<-signals
+				hurry()
+			}()
+			g.Stop(ctx, delay)
+			return nil
+		},
+	}
+	s.addServeFlags(command.Flags())
+	return command
+}
+
+func newCheck() *cobra.Command {
+	var s settings
+	command := &cobra.Command{
+		Use:   "check --config FILE",
+		Short: "Check a configuration file, without contacting any backend",
+		Args:  cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			if s.file == "" {
+				return errors.New("name the file with --config FILE")
+			}
+			c, err := s.load(command.Flags())
+			if err != nil {
+				return err
+			}
+			backends := 0
+			for _, pool := range c.Pools {
+				backends += len(pool.Backends)
+			}
+			_, err = fmt.Fprintf(command.OutOrStdout(), "%s is valid (pools: %d, backends: %d)\n", s.file, len(c.Pools), backends)
+			return err
+		},
+	}
+	command.Flags().StringVar(&s.file, "config", "", "the `FILE` to check")
+	return command
+}

@@ -1,0 +1,117 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/fleet"
+	"github.com/headway-gateway/headway/internal/upstream"
+)
+
+// settings gathers a configuration from a file and from the flags that override it.
+type settings struct {
+	file     string
+	flags    config.Config
+	backends []string
+	keyEnv   string
+	aliases  []string
+}
+
+// addLocationFlags adds what both a gateway and the commands that talk to it need.
+func (s *settings) addLocationFlags(flags *pflag.FlagSet) {
+	defaults := config.Default()
+	flags.StringVar(&s.file, "config", "", "the configuration `FILE`; flags override it")
+	flags.StringVar(&s.flags.Admin, "admin", defaults.Admin, "`ADDR` of the admin port: health, metrics and the API")
+	flags.StringVar(&s.flags.StateDir, "state-dir", defaults.StateDir, "`DIR` that holds the admin token")
+}
+
+func (s *settings) addServeFlags(flags *pflag.FlagSet) {
+	defaults := config.Default()
+	flags.SortFlags = false
+	flags.StringArrayVar(&s.backends, "backend", nil, "a model server's `URL`; repeat for more. These replace the file's pools")
+	flags.StringVar(&s.keyEnv, "key-env", "", "`NAME` of the environment variable that holds the key of each --backend")
+	flags.StringVar(&s.flags.Listen, "listen", defaults.Listen, "`ADDR` for clients")
+	s.addLocationFlags(flags)
+	flags.StringVar(&s.flags.Policy, "policy", defaults.Policy, "routing policy `NAME`: learned-ttft, round-robin or least-requests")
+	flags.StringArrayVar(&s.aliases, "alias", nil, "another name for a model, as `ALIAS=MODEL`; repeat for more")
+	flags.StringArrayVar(&s.flags.CORS.Origins, "cors-origin", nil, "a web `ORIGIN` that may call the gateway, or *; repeat for more")
+	flags.StringVar(&s.flags.Log.Access, "access-log", "", "write a JSON line for each request to `FILE`, or - for standard output")
+	flags.DurationVar(&s.flags.Timeouts.DrainDelay, "drain-delay", defaults.Timeouts.DrainDelay, "how long new requests are still taken after SIGTERM")
+	flags.DurationVar(&s.flags.Timeouts.Drain, "drain-timeout", defaults.Timeouts.Drain, "how long open requests then get to finish")
+}
+
+func (s *settings) load(flags *pflag.FlagSet) (c config.Config, err error) {
+	if c = config.Default(); s.file != "" {
+		if c, err = config.Load(s.file); err != nil {
+			return c, err
+		}
+	}
+	override(flags, "listen", &c.Listen, s.flags.Listen)
+	override(flags, "admin", &c.Admin, s.flags.Admin)
+	override(flags, "state-dir", &c.StateDir, s.flags.StateDir)
+	override(flags, "policy", &c.Policy, s.flags.Policy)
+	override(flags, "cors-origin", &c.CORS, s.flags.CORS)
+	override(flags, "access-log", &c.Log.Access, s.flags.Log.Access)
+	override(flags, "drain-delay", &c.Timeouts.DrainDelay, s.flags.Timeouts.DrainDelay)
+	override(flags, "drain-timeout", &c.Timeouts.Drain, s.flags.Timeouts.Drain)
+	if err := errors.Join(s.applyBackends(&c), s.applyAliases(&c)); err != nil {
+		return c, err
+	}
+	return c, c.Validate()
+}
+
+func override[T any](flags *pflag.FlagSet, name string, setting *T, value T) {
+	if flags.Changed(name) {
+		*setting = value
+	}
+}
+
+func (s *settings) applyBackends(c *config.Config) error {
+	key, err := keyFromEnv(s.keyEnv)
+	if err != nil || len(s.backends) == 0 && key == "" {
+		return err
+	} else if len(s.backends) == 0 {
+		return errors.New("--key-env needs --backend; in a file, give each backend its key")
+	}
+	pool, seen := config.Pool{Name: fleet.DefaultPool}, map[string]bool{}
+	for i, url := range s.backends {
+		target, err := upstream.NewTarget(url, key, "")
+		if err != nil {
+			return fmt.Errorf("--backend number %d: %w", i+1, err)
+		} else if seen[target.Name()] {
+			return fmt.Errorf("--backend %s is given twice", target.Name())
+		}
+		seen[target.Name()] = true
+		pool.Backends = append(pool.Backends, config.Backend{URL: url, Key: key})
+	}
+	c.Pools = []config.Pool{pool}
+	return nil
+}
+
+func (s *settings) applyAliases(c *config.Config) error {
+	for _, pair := range s.aliases {
+		alias, model, ok := strings.Cut(pair, "=")
+		if !ok {
+			return fmt.Errorf("--alias %q must have the form ALIAS=MODEL", pair)
+		}
+		if c.Aliases == nil {
+			c.Aliases = map[string]string{}
+		}
+		c.Aliases[alias] = model
+	}
+	return nil
+}
+
+// keyFromEnv keeps keys off the command line, where every user of the machine could read them.
+func keyFromEnv(name string) (string, error) {
+	key := os.Getenv(name)
+	if name != "" && key == "" {
+		return "", errors.New("--key-env must name an environment variable that is set")
+	}
+	return key, nil
+}

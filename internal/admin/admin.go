@@ -1,0 +1,140 @@
+// Package admin serves the operator's port: health, metrics and the JSON API.
+package admin
+
+import (
+	"crypto/subtle"
+	"encoding/json"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/fleet"
+	"github.com/headway-gateway/headway/internal/openai"
+)
+
+// ReplicasPath is where the API lists, adds and removes replicas.
+const ReplicasPath = "/api/v1/replicas"
+
+const maxRequestBytes = 64 << 10
+
+// ReplicaList is the reply to GET on ReplicasPath.
+type ReplicaList struct {
+	Replicas []fleet.Status `json:"replicas"`
+}
+
+// NewReplica is the body of POST on ReplicasPath.
+type NewReplica struct {
+	URL    string `json:"url"`
+	Pool   string `json:"pool,omitempty"`
+	Key    string `json:"key,omitempty"`
+	CAFile string `json:"caFile,omitempty"`
+}
+
+// An API is what the admin port serves.
+type API struct {
+	Fleet    *fleet.Fleet
+	Metrics  prometheus.Gatherer
+	Draining func() bool
+	// Token is needed for every change. If it is empty, none can be made.
+	Token string
+	// Loopback says that only this machine can connect. Otherwise reading the API needs the token too.
+	Loopback bool
+}
+
+// Handler returns the port's routes.
+func (a API) Handler() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
+	mux.HandleFunc("GET /readyz", a.ready)
+	mux.Handle("GET /metrics", promhttp.HandlerFor(a.Metrics, promhttp.HandlerOpts{MaxRequestsInFlight: 16}))
+	mux.Handle("GET "+ReplicasPath, a.guard(a.list))
+	mux.Handle("POST "+ReplicasPath, a.guard(a.add))
+	mux.Handle("DELETE "+ReplicasPath+"/{name...}", a.guard(a.remove))
+
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// A web page can point its own name at 127.0.0.1, but cannot change the Host that it sends.
+		if a.Loopback && !isLocalName(r.Host) {
+			reply(w, nil, openai.Errorf(http.StatusForbidden, "host_not_allowed", "The admin port answers only to localhost or an IP address."))
+			return
+		}
+		mux.ServeHTTP(w, r)
+	})
+}
+
+func isLocalName(hostPort string) bool {
+	host, _, err := net.SplitHostPort(hostPort)
+	if err != nil {
+		host = strings.Trim(hostPort, "[]")
+	}
+	_, err = netip.ParseAddr(host)
+	return err == nil || strings.EqualFold(host, "localhost")
+}
+
+func (a API) ready(w http.ResponseWriter, _ *http.Request) {
+	// An ejected replica counts: it still gets requests when there is no other.
+	canServe := func(s fleet.Status) bool { return s.State == fleet.Ready || s.State == fleet.Ejected }
+	switch {
+	case a.Draining():
+		http.Error(w, "draining", http.StatusServiceUnavailable)
+	case !slices.ContainsFunc(a.Fleet.Statuses(), canServe):
+		http.Error(w, "no replica is up", http.StatusServiceUnavailable)
+	default:
+		_, _ = io.WriteString(w, "ok\n")
+	}
+}
+
+func (a API) guard(call func(*http.Request) (any, *openai.Error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		given, open := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), a.Loopback && r.Method == http.MethodGet
+		if !open && (a.Token == "" || subtle.ConstantTimeCompare([]byte(given), []byte(a.Token)) != 1) {
+			reply(w, nil, openai.Errorf(http.StatusUnauthorized, "token_required", "This needs the token from %s in the gateway's state folder.", tokenFile))
+			return
+		}
+		answer, err := call(r)
+		reply(w, answer, err)
+	}
+}
+
+func reply(w http.ResponseWriter, answer any, err *openai.Error) {
+	w.Header().Set("Content-Type", "application/json")
+	if err != nil {
+		w.WriteHeader(err.Status)
+		_, _ = w.Write(err.Body())
+		return
+	}
+	_ = json.NewEncoder(w).Encode(answer) // it fails only if the client has left
+}
+
+func (a API) list(*http.Request) (any, *openai.Error) { return ReplicaList{a.Fleet.Statuses()}, nil }
+
+func (a API) add(r *http.Request) (any, *openai.Error) {
+	var replica NewReplica
+	decoder := json.NewDecoder(io.LimitReader(r.Body, maxRequestBytes))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&replica); err != nil {
+		return nil, openai.Errorf(http.StatusBadRequest, "invalid_body", "The request body is not valid: %v.", err)
+	}
+	status, err := a.Fleet.Add(replica.Pool, config.Backend{URL: replica.URL, Key: replica.Key, CAFile: replica.CAFile})
+	if errors.Is(err, fleet.ErrExists) {
+		return nil, openai.Errorf(http.StatusConflict, "replica_exists", "%v", err)
+	} else if err != nil {
+		return nil, openai.Errorf(http.StatusBadRequest, "invalid_replica", "%v", err)
+	}
+	return status, nil
+}
+
+func (a API) remove(r *http.Request) (any, *openai.Error) {
+	status, err := a.Fleet.Remove(r.PathValue("name"))
+	if err != nil {
+		return nil, openai.Errorf(http.StatusNotFound, "replica_not_found", "%v", err)
+	}
+	return status, nil
+}

@@ -1,0 +1,219 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/headway-gateway/headway/internal/engine"
+	"github.com/headway-gateway/headway/router"
+)
+
+const (
+	failuresToFall = 3
+	passesToRise   = 2
+	// callTimeout is the least time that a probe or a scrape gets.
+	callTimeout = 2 * time.Second
+	// scrapePacing caps the whole fleet at 500 scrapes a second.
+	scrapePacing = 2 * time.Millisecond
+)
+
+// watch runs until ctx ends. The loops are apart because an engine's metrics may stall while it prefills.
+func (f *Fleet) watch(ctx context.Context, b *Backend) {
+	w := watcher{Fleet: f, backend: b, interval: f.config.Health.Interval}
+	w.timeout = max(w.interval, callTimeout)
+	w.probe(ctx)
+	close(b.probed)
+
+	var loops sync.WaitGroup
+	for _, step := range []func(context.Context) time.Duration{w.probe, w.scrape, w.tryFrozen} {
+		loops.Go(func() {
+			for pause := w.interval / 4; sleep(ctx, pause); {
+				pause = step(ctx)
+			}
+		})
+	}
+	loops.Wait()
+}
+
+// A watcher's steps each return how long to pause before they run again.
+type watcher struct {
+	*Fleet
+	backend           *Backend
+	interval, timeout time.Duration
+
+	// For the probe loop alone.
+	passes, failures int
+	everUp           bool
+	logged           State
+}
+
+func (w *watcher) probe(parent context.Context) time.Duration {
+	b := w.backend
+	b.Conns.Sweep()
+	ctx, cancel := context.WithTimeout(parent, w.timeout)
+	defer cancel()
+
+	// A replica that was down may be back as another engine, or with other settings.
+	var known engine.Info
+	up := w.routerStatus(b).Up
+	if up {
+		known = w.infoOf(b)
+	} else if w.logged != Down {
+		w.passes = 0
+	}
+	info, err := b.client.Probe(ctx, known)
+	if parent.Err() != nil {
+		return 0
+	}
+	w.record(info, err)
+
+	if err != nil {
+		if w.passes, w.failures = 0, w.failures+1; w.failures >= failuresToFall {
+			w.setUp(false)
+		}
+	} else if w.passes, w.failures = w.passes+1, 0; !up && (w.passes >= passesToRise || !w.everUp) {
+		w.scrape(ctx)
+		w.setUp(true)
+		w.everUp = true
+	}
+	w.logChange()
+	if w.logged == Down {
+		return w.interval / 4
+	}
+	return w.interval
+}
+
+func (w *watcher) setUp(up bool) {
+	w.dispatcher.Update(func(now time.Time, r *router.Router) { r.SetUp(now, w.backend.replica, up) })
+}
+
+// record keeps the last good Info through failures, so that a model whose replicas are down is still known.
+func (w *watcher) record(info engine.Info, problem error) {
+	b := w.backend
+	w.mu.Lock()
+	b.problem = problem
+	if problem == nil && !reflect.DeepEqual(info, b.info) {
+		if b.info.Kind != "" && !reflect.DeepEqual(info.Models, b.info.Models) {
+			w.log.Info("replica's models changed", "replica", b.Target.Name(), "models", strings.Join(modelIDs(info.Models), ","))
+		}
+		b.info, w.stale = info, true
+		w.dispatcher.Update(func(_ time.Time, r *router.Router) { r.SetOffer(b.replica, w.offerOf(b)) })
+	}
+	w.mu.Unlock()
+	w.publish()
+}
+
+func (w *watcher) scrape(parent context.Context) time.Duration {
+	b := w.backend
+	if kind := w.infoOf(b).Kind; kind == "" || kind == engine.Ollama || kind == engine.OpenAI {
+		return w.interval
+	}
+	ctx, cancel := context.WithTimeout(parent, w.timeout)
+	defer cancel()
+	metrics, err := b.client.Scrape(ctx)
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	resized := err == nil && metrics.CacheTokens != b.metrics.CacheTokens
+	if err == nil {
+		b.metrics = metrics
+	}
+	busy := metrics.Report.Running > 0
+	w.dispatcher.Update(func(now time.Time, r *router.Router) {
+		if resized {
+			r.SetOffer(b.replica, w.offerOf(b))
+		}
+		r.Report(now, b.replica, metrics.Report) // after a failure it is empty: unknown beats stale
+		busy = busy || b.replica.Status().InFlight > 0
+	})
+	pause := w.interval
+	if engine.Refused(err) {
+		pause *= 15
+	} else if busy {
+		pause /= 8
+	}
+	return max(pause, time.Duration(len(w.backends))*scrapePacing)
+}
+
+func (w *watcher) tryFrozen(parent context.Context) time.Duration {
+	b := w.backend
+	if models := w.infoOf(b).Models; len(models) > 0 && w.routerStatus(b).Frozen {
+		ctx, cancel := context.WithTimeout(parent, w.config.Health.FreezeAfter)
+		defer cancel()
+		// A refusal never reached the engine's core and proves nothing; the ejection then runs its time.
+		if err := b.client.Generate(ctx, models[0].ID); err == nil || errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			w.dispatcher.Update(func(now time.Time, r *router.Router) { r.Probed(now, b.replica, err == nil) })
+		}
+	}
+	return w.interval
+}
+
+func (w *watcher) logChange() {
+	s := w.statusOf(w.backend)
+	if s.State == w.logged || s.State == Draining {
+		return
+	}
+	log := w.log.With("replica", s.Name)
+	switch {
+	case s.State != Ready:
+		log.Warn("replica "+string(s.State), "cause", s.Problem)
+	case w.logged == Ejected:
+		log.Info("replica back")
+	default:
+		offer := []any{"engine", s.Engine, "models", strings.Join(s.Models, ",")}
+		for _, size := range []struct {
+			name  string
+			value int
+		}{{"context", s.ContextTokens}, {"cacheTokens", s.CacheTokens}, {"slots", s.Slots}} {
+			if size.value > 0 {
+				offer = append(offer, size.name, size.value)
+			}
+		}
+		log.Info("replica ready", offer...)
+		for _, hint := range s.Hints {
+			log.Info("tip: " + hint)
+		}
+	}
+	w.logged = s.State
+}
+
+// offerOf needs the fleet's lock.
+func (f *Fleet) offerOf(b *Backend) router.Offer {
+	offer := router.Offer{ContextTokens: b.info.SlotTokens, CacheTokens: b.metrics.CacheTokens, Slots: b.info.Slots}
+	for _, model := range b.info.Models {
+		if model.Parent == "" {
+			offer.Models = append(offer.Models, model.ID)
+		} else {
+			offer.Adapters = append(offer.Adapters, model.ID)
+		}
+		offer.Adapters = append(offer.Adapters, model.Aliases...)
+		offer.ContextTokens = max(offer.ContextTokens, model.ContextTokens)
+	}
+	if b.info.Unlisted {
+		for _, pool := range f.config.Pools {
+			if pool.Name == b.pool {
+				offer.Models = slices.Clone(pool.Models)
+			}
+		}
+		offer.AnyModel = len(offer.Models) == 0
+	}
+	return offer
+}
+
+func (f *Fleet) infoOf(b *Backend) engine.Info {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return b.info
+}
+
+func modelIDs(models []engine.Model) (ids []string) {
+	for _, model := range models {
+		ids = append(ids, model.ID)
+	}
+	return ids
+}

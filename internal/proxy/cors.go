@@ -1,0 +1,46 @@
+package proxy
+
+import (
+	"bytes"
+	"net/http"
+
+	"github.com/headway-gateway/headway/internal/openai"
+)
+
+var (
+	varyOrigin    = newField("Vary", "Origin")
+	exposedFields = newField("Access-Control-Expose-Headers", "*")
+)
+
+// allowedOrigin returns the request's origin if CORS allows it, and else nil.
+func (x *exchange) allowedOrigin() []byte {
+	for _, allowed := range x.Config.CORS.Origins {
+		if origin := x.header.get("Origin"); allowed == "*" || bytes.EqualFold(origin, []byte(allowed)) {
+			return origin
+		}
+	}
+	return nil
+}
+
+func (x *exchange) appendCORS(fields []field) []field {
+	if len(x.Config.CORS.Origins) > 0 {
+		fields = append(fields, varyOrigin)
+	}
+	if origin := x.allowedOrigin(); origin != nil {
+		fields = append(fields, newField("Access-Control-Allow-Origin", string(origin)), exposedFields)
+	}
+	return fields
+}
+
+func (x *exchange) answerPreflight() *openai.Error {
+	x.record.Route = "preflight"
+	if x.allowedOrigin() == nil {
+		return openai.Errorf(http.StatusForbidden, "origin_not_allowed", "The origin %.200q is not listed in cors.origins.", x.header.get("Origin"))
+	}
+	x.out.send(http.StatusNoContent, []field{
+		newField("Access-Control-Allow-Methods", "GET, POST, DELETE"),
+		newField("Access-Control-Allow-Headers", string(x.header.get("Access-Control-Request-Headers"))),
+		newField("Access-Control-Max-Age", "7200"),
+	}, nil)
+	return nil
+}

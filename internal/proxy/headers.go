@@ -1,0 +1,125 @@
+package proxy
+
+import (
+	"bytes"
+	"net/http"
+	"slices"
+	"strconv"
+
+	"github.com/headway-gateway/headway/internal/openai"
+	"github.com/headway-gateway/headway/internal/upstream"
+)
+
+type field = upstream.Field
+
+func newField(name, value string) field { return field{Name: []byte(name), Value: []byte(value)} }
+
+var (
+	jsonType     = newField("Content-Type", "application/json")
+	eventsType   = newField("Content-Type", "text/event-stream")
+	noCache      = newField("Cache-Control", "no-cache")
+	noBuffering  = newField("X-Accel-Buffering", "no") // for an nginx in front
+	retryShortly = newField("Retry-After", "1")
+
+	requestIDName = []byte("X-Headway-Request-Id")
+	replicaName   = []byte("X-Headway-Replica")
+	predictedName = []byte("X-Headway-Predicted-Ttft-Ms")
+)
+
+// A header is a copy of a request's fields.
+type header struct {
+	fields []field
+	text   []byte
+}
+
+func (h *header) emptied() header { return header{h.fields[:0], h.text[:0]} }
+
+func (h *header) get(name string) []byte { return (&upstream.Head{Fields: h.fields}).Get(name) }
+
+func (s *scratch) addField(name, value []byte) {
+	h := &s.header
+	start := len(h.text)
+	h.text = append(append(h.text, name...), value...)
+	h.fields = append(h.fields, field{Name: h.text[start : start+len(name)], Value: h.text[start+len(name):]})
+}
+
+// hopFields belong to one connection, or to a framing that the gateway does afresh.
+var hopFields = []string{
+	"Connection", "Keep-Alive", "Proxy-Connection", "Proxy-Authenticate", "Proxy-Authorization",
+	"TE", "Trailer", "Transfer-Encoding", "Upgrade", "Content-Length",
+}
+
+// droppedFromRequests are settled by the gateway, or make an engine's sidecar dial an address.
+var droppedFromRequests = []string{
+	"Host", "Expect", "Accept-Encoding", "Content-Encoding", "X-Prefiller-Host-Port", "X-Kv-Cache-Source-Host-Port",
+}
+
+func isEndToEnd(f field, connection []byte) bool {
+	return !slices.ContainsFunc(hopFields, f.Is) && !hasPrefixFold(f.Name, "X-Headway-") && !upstream.HasToken(connection, f.Name)
+}
+
+// writeRequest lays the request for one backend out in x.parts.
+func (x *exchange) writeRequest(target upstream.Target, edits openai.Edits) {
+	head := append(x.head[:0], x.method...)
+	head = append(append(append(head, ' '), target.Prefix...), x.target...)
+	head = append(append(head, " HTTP/1.1\r\nHost: "...), target.Host...)
+
+	connection, originAllowed := x.header.get("Connection"), x.allowedOrigin() != nil
+	for _, f := range x.header.fields {
+		switch {
+		case !isEndToEnd(f, connection) || slices.ContainsFunc(droppedFromRequests, f.Is):
+		case target.Key != "" && (f.Is("Authorization") || f.Is("X-Api-Key")):
+		case originAllowed && f.Is("Origin"): // or the engine applies its own list too
+		default:
+			head = append(append(append(append(head, "\r\n"...), f.Name...), ": "...), f.Value...)
+		}
+	}
+	if target.Key != "" {
+		head = append(append(head, "\r\nAuthorization: Bearer "...), target.Key...)
+	}
+
+	x.parts = x.request.Body(append(x.parts[:0], nil), edits)
+	if x.method == http.MethodPost {
+		length := 0
+		for _, part := range x.parts {
+			length += len(part)
+		}
+		head = strconv.AppendInt(append(head, "\r\nContent-Length: "...), int64(length), 10)
+	}
+	x.head = append(head, "\r\nAccept-Encoding: identity\r\n\r\n"...)
+	x.parts[0] = x.head
+}
+
+// setReplyFields copies a replica's fields into x.reply, since its connection may be reused before they are sent.
+func (x *exchange) setReplyFields(fields []field, isEvents bool) {
+	x.reply = x.reply[:0]
+	text := x.head[:0]
+	add := func(name, value []byte) {
+		start := len(text)
+		text = append(append(text, name...), value...)
+		x.reply = append(x.reply, field{Name: text[start : start+len(name)], Value: text[start+len(name):]})
+	}
+	connection := (&upstream.Head{Fields: fields}).Get("Connection")
+	for _, f := range fields {
+		// CORS is the gateway's to decide; engines tend to allow everyone.
+		if isEndToEnd(f, connection) && !hasPrefixFold(f.Name, "Access-Control-") && !f.Is("Date") && !f.Is("X-Accel-Buffering") {
+			add(f.Name, f.Value)
+		}
+	}
+	if isEvents {
+		x.reply = append(x.reply, noBuffering)
+	}
+	var number [24]byte
+	add(replicaName, []byte(x.record.Replica))
+	add(predictedName, strconv.AppendInt(number[:0], max(x.record.Predicted.Milliseconds(), 1), 10))
+	x.head = text
+}
+
+// ownFields returns what every reply gets.
+func (x *exchange) ownFields() []field {
+	return x.appendCORS([]field{{Name: requestIDName, Value: []byte(x.record.ID)}})
+}
+
+func hasPrefixFold(value []byte, prefix string) bool {
+	return len(value) >= len(prefix) && bytes.EqualFold(value[:len(prefix)], []byte(prefix))
+}

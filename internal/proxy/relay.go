@@ -1,0 +1,240 @@
+package proxy
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/headway-gateway/headway/internal/openai"
+	"github.com/headway-gateway/headway/router"
+)
+
+const (
+	// maxHeldBytes is how much of an answer is kept back so that a failure can still be retried.
+	maxHeldBytes = 256 << 10
+	// endBytes is how much of either end of a larger JSON answer is searched for its id and usage.
+	endBytes = 4 << 10
+	// A replica's comment is passed on ahead of the first token once the client has waited this long.
+	// An earlier one is held, since passing it on would fix the status at 200.
+	pingsAfter = time.Second
+	// afterDone is how long a stream's connection gets to end in good order after its last event.
+	afterDone = time.Second
+)
+
+// relay passes the answer on by its kind: events, a document, or bytes that mean nothing to the gateway.
+func (a *attempt) relay() *failure {
+	contentType, encoded := a.reply.Get("Content-Type"), len(a.reply.Get("Content-Encoding")) > 0
+	isEvents := a.reply.Status == http.StatusOK && !encoded && hasPrefixFold(contentType, "text/event-stream")
+	a.setReplyFields(a.reply.Fields, isEvents)
+	a.held = a.held[:0]
+	switch {
+	case isEvents:
+		return a.relayEvents()
+	case a.reply.Status >= http.StatusBadRequest || hasPrefixFold(contentType, "application/json"):
+		return a.relayDocument(maxHeldBytes)
+	case a.reply.Length >= 0 && a.reply.Length <= maxHeldBytes:
+		return a.relayDocument(maxHeldBytes)
+	}
+	return a.relayDocument(0)
+}
+
+// relayDocument passes the body on whole if it ends within limit, and else as it comes.
+func (a *attempt) relayDocument(limit int) *failure {
+	for len(a.held) <= limit {
+		data, err := a.reply.Next()
+		if errors.Is(err, io.EOF) {
+			return a.deliver()
+		} else if err != nil {
+			return a.broken(err)
+		}
+		a.held = append(a.held, data...)
+	}
+
+	first := append([]byte(nil), a.held[:min(len(a.held), endBytes)]...)
+	last := keepTail(nil, a.held)
+	a.noteResponseID(openai.ScanReply(first).ResponseID)
+	if failed := a.begin(false, false); failed != nil {
+		return failed
+	}
+	for {
+		a.reply.SetDeadline(time.Now().Add(a.patience))
+		data, err := a.reply.Next()
+		if errors.Is(err, io.EOF) {
+			a.complete(openai.ScanEnds(first, last))
+			return nil
+		} else if err != nil {
+			return a.broken(err)
+		}
+		a.lease.Replica().Advance()
+		last = keepTail(last, data)
+		if a.out.write(data) != nil {
+			return clientGone
+		}
+	}
+}
+
+var clientGone = &failure{err: errClientGone, ending: router.Abandoned}
+
+func keepTail(tail, data []byte) []byte {
+	tail = append(tail, data[max(len(data)-endBytes, 0):]...)
+	return append(tail[:0], tail[max(len(tail)-endBytes, 0):]...)
+}
+
+func (a *attempt) deliver() *failure {
+	if a.reply.Status >= http.StatusBadRequest {
+		return a.judge()
+	}
+	reply := openai.ScanReply(a.held)
+	a.noteResponseID(reply.ResponseID)
+	a.complete(reply)
+	if !a.out.send(a.reply.Status, a.scratch.reply, a.held) {
+		return notAStream
+	}
+	return nil
+}
+
+var notAStream = &failure{
+	err:    openai.Errorf(http.StatusBadGateway, "replica_failed", "The replica answered a streamed request without a stream."),
+	ending: router.Abandoned,
+}
+
+func (a *attempt) relayEvents() *failure {
+	stream := openai.Stream{DropUsage: a.dropUsage}
+	if failed := a.awaitFirstToken(&stream); failed != nil {
+		return failed
+	}
+	gaps := a.Recorder.TokenGaps(a.record.Model)
+	lastToken, renewAt := time.Now(), time.Time{}
+	for now := lastToken; !stream.Failed; {
+		// Setting a deadline costs as much as reading an event, so it is renewed only now and then.
+		if stream.Done {
+			a.reply.SetDeadline(now.Add(afterDone))
+		} else if now.After(renewAt) {
+			renewAt = now.Add(a.patience / 16)
+			a.reply.SetDeadline(renewAt.Add(a.patience))
+		}
+
+		tokens, events := stream.Tokens, stream.Events
+		ready, err := a.nextEvents(&stream)
+		if len(ready) > 0 && a.out.write(ready) != nil && !stream.Done {
+			return clientGone
+		}
+		// Clients often hang up on the last event, and what follows it no longer matters.
+		if errors.Is(err, io.EOF) || err != nil && stream.Done {
+			a.complete(stream.Reply)
+			return nil
+		} else if err != nil {
+			return a.broken(err)
+		}
+		if stream.Events > events { // a comment is no sign of work
+			now = time.Now()
+			a.lease.Replica().Advance()
+		}
+		if stream.Tokens > tokens {
+			gaps.Observe(now.Sub(lastToken).Seconds())
+			lastToken = now
+		}
+	}
+	a.out.explained = stream.Explained
+	return a.broken(errReported)
+}
+
+var (
+	errReported = errors.New("it reported a failure in its stream")
+	errCutShort = errors.New("its stream ended without a finish reason")
+)
+
+// nextEvents returns the next whole events. The error is io.EOF only if the answer is whole.
+func (a *attempt) nextEvents(stream *openai.Stream) ([]byte, error) {
+	data, err := a.reply.Next()
+	if err == nil {
+		return stream.Feed(data)
+	} else if !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	// Audio has no last event that all engines agree on, so there HTTP's own end has to do.
+	last, whole := stream.End()
+	if !whole && (a.route.Generates || !a.reply.Framed() || stream.Failed) {
+		return nil, errCutShort
+	}
+	return last, io.EOF
+}
+
+// awaitFirstToken holds back headers and announcements, so that until a token comes the request can
+// still go elsewhere unseen.
+func (a *attempt) awaitFirstToken(stream *openai.Stream) *failure {
+	for stream.Tokens == 0 && !stream.Finished && !stream.Done && len(a.held) <= maxHeldBytes {
+		events := stream.Events
+		ready, err := a.nextEvents(stream)
+		switch {
+		case errors.Is(err, io.EOF):
+			stream.Done = true
+		case err != nil:
+			return a.broken(err)
+		case stream.Failed && stream.Tokens == 0:
+			a.held = append(a.held, ready...)
+			return a.failedAtOnce(stream)
+		case len(ready) > 0 && stream.Events == events && time.Since(a.arrived) > pingsAfter && bytes.Contains(ready, []byte(":")):
+			if a.out.ping(ready) != nil {
+				return clientGone
+			}
+			continue
+		}
+		a.held = append(a.held, ready...)
+		// A background job is known by its id long before its first token, and is never sent twice.
+		if a.atMostOnce || a.ticket.Owner != nil && !a.route.Generates {
+			break
+		}
+	}
+	a.noteResponseID(stream.ResponseID)
+	return a.begin(true, stream.Tokens > 0 || stream.Finished)
+}
+
+// failedAtOnce judges an error event that came in place of the first token. The client gets it as
+// a proper error, with a status, since nothing has been sent yet.
+func (a *attempt) failedAtOnce(stream *openai.Stream) *failure {
+	if stream.Error == nil {
+		return a.broken(errReported)
+	}
+	a.reply.Status = stream.ErrorStatus()
+	a.held = append(a.held[:0], stream.Error...)
+	a.setReplyFields([]field{jsonType}, false)
+	return a.judge()
+}
+
+// begin commits the request to this replica, and sends what was held back.
+func (a *attempt) begin(isEvents, token bool) *failure {
+	a.Dispatcher.Begin(&a.ticket, token)
+	if token && a.ticket.Streamed {
+		now := time.Now()
+		a.record.TTFT = now.Sub(a.arrived)
+		a.Recorder.FirstToken(a.record.Model, a.record.TTFT, now.Sub(a.sentAt), a.lease.PredictedTTFT())
+	}
+	if !a.out.begin(a.reply.Status, a.scratch.reply, isEvents) {
+		return notAStream
+	}
+	err := a.out.write(a.held)
+	a.releaseRequest()
+	a.waitingFor, a.patience = "timeouts.tokenGap", a.Config.Timeouts.TokenGap
+	if err != nil {
+		return clientGone
+	}
+	return nil
+}
+
+func (a *attempt) noteResponseID(id string) {
+	if a.route.Stores && id != "" {
+		a.Dispatcher.SetOwner(id, &a.ticket)
+	}
+}
+
+// complete finishes the lease before the answer's last byte, so that the client's next request
+// meets a router that has learned from this one.
+func (a *attempt) complete(reply openai.Reply) {
+	if a.route.UsesModel && a.reply.Status < http.StatusMultipleChoices {
+		a.ending, a.record.Usage = router.Completed, reply.Usage
+	}
+	a.finishLease()
+}

@@ -1,0 +1,202 @@
+// Package proxy is the gateway's own data plane. It takes HTTP/1.1 and HTTP/2 on one port, and
+// relays each request to the replica that dispatch chooses. A request's path reads from exchange.go.
+package proxy
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/valyala/fasthttp"
+	"golang.org/x/time/rate"
+
+	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/dispatch"
+	"github.com/headway-gateway/headway/internal/fleet"
+	"github.com/headway-gateway/headway/internal/socket"
+	"github.com/headway-gateway/headway/internal/telemetry"
+)
+
+const (
+	maxHeaderBytes = 64 << 10
+	idleTimeout    = 5 * time.Minute
+	// lastWords is how long streams get to send their error once the drain's time is up.
+	lastWords = time.Second
+)
+
+// Options are what a Server works with.
+type Options struct {
+	Config     config.Config
+	Dispatcher *dispatch.Dispatcher
+	Table      func() *fleet.Table
+	Recorder   *telemetry.Recorder
+	Log        *slog.Logger
+	// PortableHangUps notices hang-ups as on systems without epoll, so that tests can cover that way too.
+	PortableHangUps bool
+}
+
+// A Server serves clients on one listener.
+type Server struct {
+	Options
+	listener net.Listener
+	tls      *tls.Config
+	watcher  *socket.Watcher // nil where hang-ups are noticed by reading
+	http1    *fasthttp.Server
+	http2    *http2Server
+
+	bodies       budget
+	reservations reservations
+	decoders     chan struct{} // bounds the memory of decompression
+	warnings     *rate.Limiter
+
+	ctx      context.Context // ends when the drain's time is up
+	abort    context.CancelCauseFunc
+	draining atomic.Bool // replies ask clients to reconnect
+	closing  atomic.Bool // no new request is taken
+
+	slots chan struct{}
+	open  sync.WaitGroup
+	mu    sync.Mutex
+	conns map[*conn]struct{}
+}
+
+// Start serves on the listener until Shutdown.
+func Start(listener net.Listener, options Options) (*Server, error) {
+	s := &Server{
+		Options: options, listener: listener, conns: map[*conn]struct{}{},
+		slots:    make(chan struct{}, options.Config.Limits.Connections),
+		decoders: make(chan struct{}, maxDecoders),
+		warnings: rate.NewLimiter(10, 100),
+	}
+	s.bodies.limit = int64(s.Config.Limits.BodyMemory)
+	if files := s.Config.TLS; files.CertFile != "" {
+		certificate, err := tls.LoadX509KeyPair(files.CertFile, files.KeyFile)
+		if err != nil {
+			return nil, err
+		}
+		s.tls = &tls.Config{Certificates: []tls.Certificate{certificate}, NextProtos: []string{"h2", "http/1.1"}}
+	}
+	if !s.PortableHangUps {
+		var err error
+		if s.watcher, err = socket.NewWatcher(); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+			return nil, err
+		}
+	}
+	s.ctx, s.abort = context.WithCancelCause(context.Background())
+	s.http1, s.http2 = s.newHTTP1(), s.startHTTP2()
+	s.open.Go(s.accept)
+	return s, nil
+}
+
+// BodyBytes returns the memory that request bodies hold now.
+func (s *Server) BodyBytes() int { return int(s.bodies.used.Load()) }
+
+// Connections returns the number of open client connections.
+func (s *Server) Connections() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.conns)
+}
+
+func (s *Server) accept() {
+	for {
+		select {
+		case s.slots <- struct{}{}: // at the limit, clients wait in the kernel's backlog
+		case <-s.ctx.Done():
+			return
+		}
+		tcp, err := s.listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			<-s.slots
+			s.warn("cannot accept a connection", "cause", err)
+			time.Sleep(50 * time.Millisecond) // usually out of descriptors; give some time to close
+			continue
+		}
+		s.open.Go(func() {
+			defer func() { <-s.slots }()
+			s.serve(tcp.(*net.TCPConn))
+		})
+	}
+}
+
+func (s *Server) serve(tcp *net.TCPConn) {
+	c := s.newConn(tcp)
+	s.mu.Lock()
+	s.conns[c] = struct{}{}
+	s.mu.Unlock()
+	defer func() {
+		if panicked := recover(); panicked != nil {
+			s.logPanic("", panicked)
+		}
+		c.finish()
+		s.mu.Lock()
+		delete(s.conns, c)
+		s.mu.Unlock()
+	}()
+
+	isHTTP2, err := c.negotiate()
+	switch {
+	case err != nil || s.closing.Load():
+	case isHTTP2:
+		s.http2.serve(c)
+	default:
+		_ = s.http1.ServeConn(c) // the client has had its error already
+	}
+}
+
+// warn logs what a client or a replica can cause at will, so it is rate-limited. Metrics count it all.
+func (s *Server) warn(message string, args ...any) {
+	if s.warnings.Allow() {
+		s.Log.Warn(message, args...)
+	}
+}
+
+// Drain asks clients to move on, while still serving all that they send.
+func (s *Server) Drain() { s.draining.Store(true) }
+
+// Shutdown takes no more requests, and waits for the open ones. When ctx ends, they end with an error.
+func (s *Server) Shutdown(ctx context.Context) {
+	s.Drain()
+	s.closing.Store(true)
+	_ = s.listener.Close()
+	s.eachConn(func(c *conn) {
+		if !c.busy.Load() {
+			c.drop()
+		}
+	})
+	done := make(chan struct{})
+	go func() {
+		s.http2.shutdown()
+		s.open.Wait()
+		close(done)
+	}()
+
+	select {
+	case <-done:
+	case <-ctx.Done():
+		s.abort(errShuttingDown)
+		cutOff := time.AfterFunc(lastWords, func() { s.eachConn((*conn).drop) })
+		<-done
+		cutOff.Stop()
+	}
+	s.abort(http.ErrServerClosed)
+	if s.watcher != nil {
+		s.watcher.Close()
+	}
+}
+
+func (s *Server) eachConn(do func(*conn)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for c := range s.conns {
+		do(c)
+	}
+}
