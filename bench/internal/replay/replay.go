@@ -1,0 +1,135 @@
+// Package replay sends a load to an OpenAI-style URL in real time, and measures what comes back.
+package replay
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/headway-gateway/headway/bench/internal/trace"
+	"github.com/headway-gateway/headway/internal/openai"
+)
+
+const (
+	requestTimeout = 10 * time.Minute
+	maxReplyBytes  = 64 << 20
+)
+
+// A Target is where a load goes.
+type Target struct {
+	// URL is the server's root, without /v1.
+	URL, Model, Key string
+}
+
+// Run sends the load, and calls report, one call at a time, as each request ends. The error is why it
+// was refused. Run returns when all have ended, or ctx has.
+func Run(ctx context.Context, target Target, load trace.Load, report func(trace.Result, error)) {
+	transport := &http.Transport{MaxIdleConnsPerHost: 1024, IdleConnTimeout: 4 * time.Second, DisableCompression: true}
+	defer transport.CloseIdleConnections()
+	start := time.Now()
+	var conversations sync.WaitGroup
+	var reporting sync.Mutex
+	for _, first := range load {
+		if !wait(ctx, time.Until(start.Add(seconds(first.At)))) {
+			break
+		}
+		conversations.Go(func() {
+			for r := first; r != nil && (r == first || wait(ctx, seconds(r.At))); r = r.Then {
+				sentAt := time.Since(start)
+				result, err := send(ctx, transport, target, r)
+				if ctx.Err() != nil {
+					return
+				}
+				result.SentAt, result.Refused = sentAt.Seconds(), err != nil
+				reporting.Lock()
+				report(result, err)
+				reporting.Unlock()
+			}
+		})
+	}
+	conversations.Wait()
+}
+
+func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
+
+func wait(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func send(ctx context.Context, transport http.RoundTripper, target Target, r *trace.Request) (result trace.Result, err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, target.URL+"/v1/chat/completions", bytes.NewReader(body(target.Model, r)))
+	if err != nil {
+		return result, err
+	}
+	request.Header.Set("Content-Type", "application/json")
+	if target.Key != "" {
+		request.Header.Set("Authorization", "Bearer "+target.Key)
+	}
+	start := time.Now()
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return result, err
+	}
+	defer func() { _ = response.Body.Close() }()
+
+	var reply openai.Reply
+	answer := io.LimitReader(response.Body, maxReplyBytes)
+	if r.Streamed && response.StatusCode == http.StatusOK {
+		var firstToken time.Time
+		reply, firstToken, err = readStream(answer)
+		result.TTFT = firstToken.Sub(start).Seconds()
+	} else {
+		var text []byte
+		if text, err = io.ReadAll(answer); response.StatusCode != http.StatusOK {
+			err = fmt.Errorf("%s: %.300q", response.Status, text)
+		}
+		reply, result.TTFT = openai.ScanReply(text), math.NaN()
+	}
+	result.Total = time.Since(start).Seconds()
+	result.Prompt, result.Cached, result.Output = reply.Usage.PromptTokens, reply.Usage.CachedTokens, reply.Usage.OutputTokens
+	return result, err
+}
+
+func readStream(body io.Reader) (_ openai.Reply, firstToken time.Time, err error) {
+	var stream openai.Stream
+	for buffer := make([]byte, 4<<10); err == nil; {
+		var n int
+		n, err = body.Read(buffer)
+		if _, tooLarge := stream.Feed(buffer[:n]); tooLarge != nil {
+			err = tooLarge
+		}
+		if firstToken.IsZero() && (stream.Tokens > 0 || stream.Finished) {
+			firstToken = time.Now()
+		}
+	}
+	if _, whole := stream.End(); whole && !firstToken.IsZero() {
+		return stream.Reply, firstToken, nil
+	} else if errors.Is(err, io.EOF) {
+		err = errors.New("the stream ended without a finish reason")
+	}
+	return stream.Reply, firstToken, err
+}
+
+func body(model string, r *trace.Request) []byte {
+	name, _ := json.Marshal(model) // a string always encodes
+	text := fmt.Appendf(nil, `{"model":%s,"max_tokens":%d,"ignore_eos":true,`, name, max(r.Output, 1))
+	if r.Streamed {
+		text = append(text, `"stream":true,"stream_options":{"include_usage":true},`...)
+	}
+	text = append(text, `"messages":[{"role":"user","content":"`...)
+	return append(appendPrompt(text, r), `"}]}`...)
+}

@@ -1,0 +1,65 @@
+// Package rig runs the real gateway in front of simulated engines, on loopback.
+package rig
+
+import (
+	"context"
+	"io"
+	"os"
+
+	"github.com/headway-gateway/headway/bench/internal/simengine"
+	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/gateway"
+	"github.com/headway-gateway/headway/router"
+)
+
+// AnyPort lets the system choose where to listen.
+const AnyPort = "127.0.0.1:0"
+
+// A Rig must be closed.
+type Rig struct {
+	*gateway.Gateway
+	engines  []*simengine.Server
+	stateDir string
+}
+
+// Start starts an engine for each spec, and a gateway with its default settings but for the policy.
+func Start(fleet []simengine.Spec, policy router.Policy, listen string) (_ *Rig, err error) {
+	r := new(Rig)
+	defer func() {
+		if err != nil {
+			r.Close()
+		}
+	}()
+	if r.stateDir, err = os.MkdirTemp("", "headway-"); err != nil {
+		return nil, err
+	}
+	c := config.Default()
+	c.Listen, c.Admin, c.StateDir, c.Policy = listen, AnyPort, r.stateDir, string(policy)
+	c.Pools = []config.Pool{{Name: simengine.Model}}
+	for i, spec := range fleet {
+		engine, err := simengine.Serve(spec, uint64(i))
+		if err != nil {
+			return nil, err
+		}
+		r.engines = append(r.engines, engine)
+		c.Pools[0].Backends = append(c.Pools[0].Backends, config.Backend{URL: engine.URL})
+	}
+	r.Gateway, err = gateway.Start(c, gateway.Options{Log: io.Discard})
+	return r, err
+}
+
+// URL returns the gateway's root.
+func (r *Rig) URL() string { return "http://" + r.Addr }
+
+// Close stops everything at once.
+func (r *Rig) Close() {
+	if r.Gateway != nil {
+		now, cancel := context.WithCancel(context.Background())
+		cancel()
+		r.Stop(now, 0)
+	}
+	for _, engine := range r.engines {
+		engine.Close()
+	}
+	_ = os.RemoveAll(r.stateDir) // a temporary folder
+}
