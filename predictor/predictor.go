@@ -107,8 +107,9 @@ func (m *Model) Worst(w Work) float64 {
 	return m.Prefill(w) + m.Overhead(Batch{})*max(1, w.Tokens/m.largest)
 }
 
-// Error returns the typical relative error of recent TTFT predictions, 0.1 being about 10%.
-func (m *Model) Error() float64 { return m.informed().err }
+// Error returns the typical relative error of its recent TTFT predictions, 0.1 being about 10%.
+// It is zero until some have been judged.
+func (m *Model) Error() float64 { return m.err }
 
 // Trusted reports whether there are enough samples, and a small enough error, to route by.
 func (m *Model) Trusted() bool {

@@ -80,20 +80,28 @@ func (c *choice) cost(p *Replica) float64 {
 	ttft := c.wait(p, planned) + overhead + own
 	stall := stallWeight * (own + overhead) * running
 	recompute := recomputeWeight * max(own-p.model.Prefill(predictor.Prefill(c.tokens, c.bestCached)), 0)
+	if p.batch.Requests == 0 && p.pickedIn == 0 {
+		recompute = 0 // nobody queues there, and its cache has nothing to push out
+	}
 	return ttft + stall + recompute + p.overdue(c.now) - bonus
 }
 
 // tokensTimesBatch is the rule for when predictions are poor: tokens to prefill times the batch that
-// they hold up. It needs no rates; a nominal one only puts it in seconds.
+// they hold up. It needs no rates; a nominal one only puts it in seconds. A replica
+// without room comes after all that have some.
 func (c *choice) tokensTimesBatch(p *Replica, planned plan, cached, running float64) float64 {
-	const secondsPerToken = 30e-6
+	const secondsPerToken, noRoom = 30e-6, 1e6
 	tokens := c.tokens - cached + planned.tokens + p.foreignWaiting*c.tokens
 	for _, l := range p.unanswered {
 		if l.streamed || l.dueAt > c.now {
 			tokens += l.work.Tokens
 		}
 	}
-	return secondsPerToken*tokens*(running+1) + c.waitForRoom(p, planned)
+	cost := secondsPerToken * tokens * (running + 1)
+	if wait := c.waitForRoom(p, planned); wait > 0 {
+		return noRoom + wait + cost
+	}
+	return cost
 }
 
 // wait returns how long it will be until p starts on the request.
@@ -113,7 +121,11 @@ func (c *choice) waitForRoom(p *Replica, planned plan) float64 {
 	if p.knowsMemory() {
 		missing = max(missing, (max(p.footprint+p.kvOffset, 0)+planned.footprint+c.footprint)/p.memory()-1)
 	}
-	return max(missing, 0) * p.residence.value
+	if missing <= 0 {
+		return 0
+	}
+	// Room comes in whole requests, so at least one must end.
+	return max(missing, 1/max(p.batch.Requests+p.foreignRunning, 1)) * p.residence.value
 }
 
 // overdue returns how late the replica is with a first token. The longer it is, the longer it is likely to be.

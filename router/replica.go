@@ -193,14 +193,12 @@ type Status struct {
 	Report Report
 	// PredictionError is the typical relative error of its recent TTFT predictions.
 	PredictionError float64
-	// Trusted is set when its predictions are good enough to route by.
-	Trusted bool
 }
 
 // Status returns the replica's state as of the last Check.
 func (p *Replica) Status() Status {
 	return Status{
 		Up: p.up, Ejected: p.ejected, Frozen: p.frozen, InFlight: int(p.batch.Requests), Report: p.report,
-		PredictionError: p.model.Error(), Trusted: p.model.Trusted(),
+		PredictionError: p.model.Error(),
 	}
 }

@@ -35,7 +35,10 @@ func (d *Dispatcher) Retry(t *Ticket, ending router.Ending, tooLong bool) bool {
 		return false
 	case ending == router.Unreachable || replica.Status().Frozen:
 		return true
-	case t.retries == maxRetries || sound == 0 && d.credit < 1:
+	case t.retries == maxRetries:
+		return false
+	case sound == 0 && d.credit < 1:
+		t.suspects = nil // it fails like all the rest
 		return false
 	case sound == 0:
 		d.credit--

@@ -131,13 +131,18 @@ func (w *watcher) scrape(parent context.Context) time.Duration {
 		r.Report(now, b.replica, metrics.Report) // after a failure it is empty: unknown beats stale
 		busy = busy || b.replica.Status().InFlight > 0
 	})
-	pause := w.interval
 	if engine.Refused(err) {
-		pause *= 15
-	} else if busy {
-		pause /= 8
+		return 15 * w.interval
 	}
-	return max(pause, time.Duration(len(w.backends))*scrapePacing)
+	return ScrapePause(w.interval, busy, len(w.backends))
+}
+
+// ScrapePause returns the time between readings of one replica's metrics, given the health interval.
+func ScrapePause(interval time.Duration, busy bool, backends int) time.Duration {
+	if busy {
+		interval /= 8
+	}
+	return max(interval, time.Duration(backends)*scrapePacing)
 }
 
 func (w *watcher) tryFrozen(parent context.Context) time.Duration {

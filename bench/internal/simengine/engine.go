@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"math/rand/v2"
 	"slices"
+	"sort"
 )
 
 const (
@@ -19,6 +20,7 @@ const (
 	stepTokens = 8192
 	maxRunning = 256
 	stepNoise  = 0.05
+	maxRepeats = 16
 )
 
 // A Spec describes an engine.
@@ -99,7 +101,8 @@ func (e *Engine) Cancel(r *Request) {
 func (e *Engine) Idle() bool { return len(e.waiting)+len(e.prefilling)+len(e.decoding) == 0 }
 
 // StartStep schedules a forward pass and returns its seconds. Requests added after it wait for the next.
-func (e *Engine) StartStep() float64 {
+// Unless one is added, the next repeats passes are so alike that they may be ended together.
+func (e *Engine) StartStep() (seconds float64, repeats int) {
 	step := Step{Decoding: float64(len(e.decoding)), Context: float64(e.context)}
 	budget := stepTokens - len(e.decoding)
 	for i := 0; budget > 0 && (i < len(e.prefilling) || e.admit()); i++ {
@@ -112,7 +115,10 @@ func (e *Engine) StartStep() float64 {
 			r.held = append(r.held, e.cache.name(r.Blocks[len(r.held)]))
 		}
 	}
-	return e.Timing(step) * e.Slowdown * max(1+stepNoise*e.rng.NormFloat64(), 0.5)
+	if repeats = 1; len(e.prefilling) == 0 && len(e.decoding) > 0 {
+		repeats = min(e.decoding[len(e.decoding)-1].lastStep-e.steps, maxRepeats)
+	}
+	return e.Timing(step) * e.Slowdown * max(1+stepNoise*e.rng.NormFloat64(), 0.5), repeats
 }
 
 // admit takes the first waiting request, if there is room for its prompt and its whole answer.
@@ -130,11 +136,11 @@ func (e *Engine) admit() bool {
 	return ok
 }
 
-// EndStep ends the pass, and calls the events that it brought.
-func (e *Engine) EndStep() {
-	e.steps++
-	e.context += len(e.decoding)
-	e.generated += len(e.decoding)
+// EndSteps ends the pass, or up to its repeats, and calls the events that this brought.
+func (e *Engine) EndSteps(count int) {
+	e.steps += count
+	e.context += count * len(e.decoding)
+	e.generated += count * len(e.decoding)
 	for n := len(e.decoding); n > 0 && e.decoding[n-1].lastStep == e.steps; n-- {
 		r := e.decoding[n-1]
 		e.decoding = e.decoding[:n-1]
@@ -161,6 +167,11 @@ func (e *Engine) retire(r *Request) {
 	e.context -= r.Prompt + r.Output - (r.lastStep - e.steps)
 	e.cache.release(r.held, r.size())
 	r.held, e.noRoom = nil, false
+}
+
+// Holds returns how many leading blocks are cached, as KV events would tell.
+func (e *Engine) Holds(blocks []uint64) int {
+	return sort.Search(len(blocks), func(i int) bool { return e.cache.named[blocks[i]] == nil })
 }
 
 // Metrics is what the engine would show on /metrics.

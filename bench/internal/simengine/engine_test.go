@@ -25,8 +25,9 @@ func serve(e *Engine, requests ...*Request) []float64 {
 		e.Add(r)
 	}
 	for !e.Idle() {
-		now += e.StartStep()
-		e.EndStep()
+		seconds, repeats := e.StartStep()
+		now += seconds * float64(repeats)
+		e.EndSteps(repeats)
 	}
 	return firsts
 }
@@ -73,7 +74,7 @@ func TestEverythingIsReleasedWhateverIsCancelled(t *testing.T) {
 		e.Add(r)
 		e.StartStep()
 		e.Cancel(all[max(len(all)-1-rng.IntN(8), 0)])
-		e.EndStep()
+		e.EndSteps(1)
 	}
 	serve(e)
 	if e.cache.held != 0 || e.context != 0 || e.cache.freeSize != len(e.cache.named) {

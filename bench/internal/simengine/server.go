@@ -82,7 +82,8 @@ func (s *Server) run() {
 		var due <-chan time.Time
 		wake := s.wake
 		if !s.engine.Idle() {
-			clock = clock.Add(time.Duration(s.engine.StartStep() * float64(time.Second)))
+			seconds, _ := s.engine.StartStep()
+			clock = clock.Add(time.Duration(seconds * float64(time.Second)))
 			timer.Reset(time.Until(clock))
 			due, wake = timer.C, nil
 		}
@@ -102,7 +103,7 @@ func (s *Server) run() {
 func (s *Server) endStep() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.engine.EndStep()
+	s.engine.EndSteps(1)
 	for _, r := range s.engine.decoding {
 		signal(s.streams[r])
 	}

@@ -1,0 +1,149 @@
+package sim
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/headway-gateway/headway/bench/internal/simengine"
+	"github.com/headway-gateway/headway/bench/internal/trace"
+	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/dispatch"
+	"github.com/headway-gateway/headway/internal/fleet"
+	"github.com/headway-gateway/headway/kvtier"
+	"github.com/headway-gateway/headway/router"
+)
+
+// Headway is the gateway's real dispatcher as a Rule, with the default configuration. It is told only
+// what the proxy would see: a prompt's bytes, a stream's first token, usage, and scraped metrics.
+type Headway struct {
+	world      *World
+	dispatcher *dispatch.Dispatcher
+	indexOf    map[*router.Replica]int
+	releaseAt  float64
+}
+
+// A Passage is Headway's Flight.State.
+type Passage struct {
+	dispatch.Ticket
+	// Predicted is the TTFT that the gateway predicted when it sent the request, and Waited how long
+	// it had held it by then. Both are in seconds.
+	Predicted, Waited float64
+
+	rule   *Headway
+	flight *Flight
+}
+
+var epoch = time.Unix(0, 0)
+
+// NewHeadway returns the rule, with the first replicas of the world's engines in use.
+func NewHeadway(w *World, policy router.Policy, replicas int) *Headway {
+	h := &Headway{world: w, indexOf: map[*router.Replica]int{}}
+	defaults := config.Default()
+	h.dispatcher = dispatch.New(h, dispatch.Options{
+		Router: router.Options{Policy: policy}, QueueLength: defaults.Limits.Queue, QueueTimeout: defaults.Timeouts.Queue,
+	})
+	for i := range replicas {
+		h.Add(i)
+	}
+	w.Every(func() float64 {
+		h.dispatcher.Tick()
+		return dispatch.TickInterval.Seconds()
+	})
+	return h
+}
+
+// Add puts an engine to use.
+func (h *Headway) Add(index int) {
+	var replica *router.Replica
+	engine := h.world.Engines[index]
+	h.dispatcher.Update(func(now time.Time, r *router.Router) {
+		replica = r.Add(strconv.Itoa(index))
+		h.indexOf[replica] = index
+		r.SetOffer(replica, router.Offer{Models: []string{simengine.Model}, CacheTokens: engine.CacheTokens})
+		r.SetUp(now, replica, true)
+	})
+	interval := config.Default().Health.Interval
+	h.world.Every(func() float64 {
+		m := engine.Metrics()
+		h.dispatcher.Update(func(now time.Time, r *router.Router) {
+			r.Report(now, replica, router.Report{
+				Running: m.Running, Waiting: m.Waiting, KVUsage: m.KVUsage, HasKVUsage: true,
+				Progress: float64(m.Generated) + m.KVUsage, HasProgress: true,
+			})
+		})
+		return fleet.ScrapePause(interval, m.Running > 0, len(h.indexOf)).Seconds()
+	})
+}
+
+// Now is for the dispatcher.
+func (h *Headway) Now() time.Time {
+	return epoch.Add(time.Duration(h.world.Now * float64(time.Second)))
+}
+
+// ReleaseAt is for the dispatcher.
+func (h *Headway) ReleaseAt(t time.Time) {
+	if at := t.Sub(epoch).Seconds(); at != h.releaseAt {
+		h.releaseAt = at
+		h.world.At(at, func() {
+			if h.releaseAt == at {
+				h.dispatcher.Release()
+			}
+		})
+	}
+}
+
+// Submit implements Rule.
+func (h *Headway) Submit(f *Flight) {
+	p := &Passage{rule: h, flight: f}
+	p.Caller, f.State = p, p
+	p.Request = router.Request{
+		Model: simengine.Model, PromptBytes: f.Request.Prompt * simengine.BlockBytes / simengine.BlockTokens,
+		Streamed: f.Streamed,
+	}
+	p.Prefix = prefixOf(f.Request, p.PromptBytes)
+	if h.dispatcher.Submit(&p.Ticket) {
+		p.Ready()
+	}
+}
+
+// prefixOf gives the hashes that the prompt's text would have. Each of the gateway's blocks takes
+// after the engine's block in which it ends.
+func prefixOf(r *trace.Request, bytes int) kvtier.Prefix {
+	prefix := make(kvtier.Prefix, min(bytes, len(r.Blocks)*simengine.BlockBytes)/kvtier.BlockBytes)
+	for i := range prefix {
+		prefix[i] = r.Blocks[((i+1)*kvtier.BlockBytes-1)/simengine.BlockBytes]
+	}
+	return prefix
+}
+
+// Ready is for the dispatcher.
+func (p *Passage) Ready() {
+	w := p.rule.world
+	if p.Lease == nil {
+		w.Refuse(p.flight)
+		return
+	}
+	p.Predicted, p.Waited, p.Prefix = p.Lease.PredictedTTFT().Seconds(), w.Now-p.flight.SentAt, nil
+	w.Send(p.flight, p.rule.indexOf[p.Lease.Replica()])
+}
+
+// Stuck is for the dispatcher. Simulated engines do not freeze, so this is the gateway's mistake.
+func (p *Passage) Stuck() { panic("a working engine was taken for frozen") }
+
+// FirstToken implements Rule.
+func (h *Headway) FirstToken(f *Flight) {
+	if f.Streamed {
+		h.dispatcher.Begin(&f.State.(*Passage).Ticket, true)
+	}
+}
+
+// Finish implements Rule.
+func (h *Headway) Finish(f *Flight) {
+	ending := router.Completed
+	if f.Refused {
+		ending = router.Abandoned
+	}
+	h.dispatcher.Finish(&f.State.(*Passage).Ticket, ending, router.Usage{
+		PromptTokens: f.Result.Prompt, CachedTokens: f.Cached, HasCached: true, OutputTokens: f.Result.Output,
+	})
+}
