@@ -16,6 +16,8 @@ const (
 	// curiosity is the bonus, in seconds, for a replica that has sat out one round. It grows with the
 	// square of the rounds, so that one that is new or looks slow is soon given a cheap request.
 	curiosity = 0.001
+	// noveltyFactor multiplies that for a replica that has never been tried.
+	noveltyFactor = 30
 )
 
 // A choice is one request being weighed against its candidates.
@@ -71,6 +73,9 @@ func (c *choice) cost(p *Replica) float64 {
 	}
 	running := p.batch.Requests + p.foreignRunning + planned.requests
 	bonus := curiosity * p.passedOver * p.passedOver
+	if p.pickedIn == 0 {
+		bonus *= noveltyFactor
+	}
 	if !c.trusted {
 		return c.tokensTimesBatch(p, planned, cached, running) - bonus
 	}
@@ -80,9 +85,6 @@ func (c *choice) cost(p *Replica) float64 {
 	ttft := c.wait(p, planned) + overhead + own
 	stall := stallWeight * (own + overhead) * running
 	recompute := recomputeWeight * max(own-p.model.Prefill(predictor.Prefill(c.tokens, c.bestCached)), 0)
-	if p.batch.Requests == 0 && p.pickedIn == 0 {
-		recompute = 0 // nobody queues there, and its cache has nothing to push out
-	}
 	return ttft + stall + recompute + p.overdue(c.now) - bonus
 }
 
