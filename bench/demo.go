@@ -60,7 +60,7 @@ func Demo(ctx context.Context, out io.Writer, options DemoOptions) error {
 	var lanes sync.WaitGroup
 	for lane, r := range []*rig.Rig{ours, plain} {
 		lanes.Go(func() {
-			replay.Run(loading, replay.Target{URL: r.URL(), Model: simengine.Model}, load, func(result trace.Result, _ error) { board.add(lane, result) })
+			replay.Run(loading, replay.Target{URL: r.URL(), Model: simengine.Model}, load, 0, func(result trace.Result, _ error) { board.add(lane, result) })
 		})
 	}
 	board.show(loading)

@@ -56,11 +56,13 @@ type CORS struct {
 	Origins []string `yaml:"origins"`
 }
 
-// Log sets up the log on standard error, and the access log: a file, or "-" for standard output.
+// Log sets up the log on standard error, and the access log and the trace: each a file, or "-" for
+// standard output.
 type Log struct {
 	Level  string `yaml:"level"`
 	Format string `yaml:"format"`
 	Access string `yaml:"access"`
+	Trace  string `yaml:"trace"`
 }
 
 // Limits bound what the gateway holds.

@@ -48,7 +48,7 @@ func parse(text []byte, dir string) (Config, error) {
 			*path = filepath.Join(dir, *path)
 		}
 	}
-	for _, path := range []*string{&c.StateDir, &c.TLS.CertFile, &c.TLS.KeyFile, &c.Log.Access} {
+	for _, path := range []*string{&c.StateDir, &c.TLS.CertFile, &c.TLS.KeyFile, &c.Log.Access, &c.Log.Trace} {
 		resolve(path)
 	}
 	for _, pool := range c.Pools {

@@ -24,6 +24,6 @@ func newRoot() *cobra.Command {
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
 	}
-	root.AddCommand(newServe(), newDemo(), newCheck(), newReplicas())
+	root.AddCommand(newServe(), newDemo(), newCheck(), newReplicas(), newBench())
 	return root
 }

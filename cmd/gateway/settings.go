@@ -41,6 +41,7 @@ func (s *settings) addServeFlags(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&s.aliases, "alias", nil, "another name for a model, as `ALIAS=MODEL`; repeat for more")
 	flags.StringArrayVar(&s.flags.CORS.Origins, "cors-origin", nil, "a web `ORIGIN` that may call the gateway, or *; repeat for more")
 	flags.StringVar(&s.flags.Log.Access, "access-log", "", "write a JSON line for each request to `FILE`, or - for standard output")
+	flags.StringVar(&s.flags.Log.Trace, "record-trace", "", "record lengths and salted hashes to `FILE`, for gateway bench routing --trace")
 	flags.DurationVar(&s.flags.Timeouts.DrainDelay, "drain-delay", defaults.Timeouts.DrainDelay, "how long new requests are still taken after SIGTERM")
 	flags.DurationVar(&s.flags.Timeouts.Drain, "drain-timeout", defaults.Timeouts.Drain, "how long open requests then get to finish")
 }
@@ -57,6 +58,7 @@ func (s *settings) load(flags *pflag.FlagSet) (c config.Config, err error) {
 	override(flags, "policy", &c.Policy, s.flags.Policy)
 	override(flags, "cors-origin", &c.CORS, s.flags.CORS)
 	override(flags, "access-log", &c.Log.Access, s.flags.Log.Access)
+	override(flags, "record-trace", &c.Log.Trace, s.flags.Log.Trace)
 	override(flags, "drain-delay", &c.Timeouts.DrainDelay, s.flags.Timeouts.DrainDelay)
 	override(flags, "drain-timeout", &c.Timeouts.Drain, s.flags.Timeouts.Drain)
 	if err := errors.Join(s.applyBackends(&c), s.applyAliases(&c)); err != nil {

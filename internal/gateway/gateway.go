@@ -10,7 +10,6 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -56,7 +55,7 @@ func Start(c config.Config, options Options) (_ *Gateway, err error) {
 			g.close()
 		}
 	}()
-	accessLog, err := g.openLogs(options)
+	recorder, err := g.openLogs(options)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +69,7 @@ func Start(c config.Config, options Options) (_ *Gateway, err error) {
 	}
 	g.Addr, g.AdminAddr = clients.Addr().String(), operators.Addr().String()
 
-	recorder, dispatcher := telemetry.NewRecorder(accessLog), g.startDispatcher()
+	dispatcher := g.startDispatcher()
 	backends, err := fleet.New(c, dispatcher, g.log, recorder.Forget)
 	if err != nil {
 		return nil, err
@@ -129,38 +128,6 @@ func (g *Gateway) listen(address, flag string) (net.Listener, error) {
 	}
 	g.onClose(func() { _ = listener.Close() })
 	return listener, nil
-}
-
-func (g *Gateway) openLogs(options Options) (accessLog *slog.Logger, err error) {
-	spool := func(out io.Writer) io.Writer {
-		s := telemetry.NewSpool(out)
-		g.spools = append(g.spools, s)
-		g.onClose(s.Close)
-		return s
-	}
-	var level slog.Level
-	if err := level.UnmarshalText([]byte(g.config.Log.Level)); err != nil {
-		return nil, err
-	}
-	if out, settings := spool(options.Log), (&slog.HandlerOptions{Level: level}); g.config.Log.Format == "json" {
-		g.log = slog.New(slog.NewJSONHandler(out, settings))
-	} else {
-		g.log = slog.New(slog.NewTextHandler(out, settings))
-	}
-
-	switch path := g.config.Log.Access; path {
-	case "":
-		return nil, nil
-	case "-":
-		return slog.New(slog.NewJSONHandler(spool(options.Stdout), nil)), nil
-	default:
-		file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o640)
-		if err != nil {
-			return nil, fmt.Errorf("cannot write the access log: %w", err)
-		}
-		g.onClose(func() { _ = file.Close() })
-		return slog.New(slog.NewJSONHandler(spool(file), nil)), nil
-	}
 }
 
 func (g *Gateway) startDispatcher() *dispatch.Dispatcher {

@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -145,6 +146,9 @@ func (x *exchange) parse(ctx context.Context, path string) (err *openai.Error) {
 	if x.route.Generates {
 		q.PromptBytes = x.request.Digest(&x.hasher, q.Model)
 		q.Prefix, q.Streamed = x.hasher.Prefix(), x.request.Stream
+		if x.Recorder.Tracing() {
+			x.record.Arrived, x.record.PromptBytes, x.record.Prefix = x.arrived, q.PromptBytes, slices.Clone(q.Prefix)
+		}
 	} else {
 		q.PromptBytes = x.request.Digest(nil, q.Model)
 	}

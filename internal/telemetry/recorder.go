@@ -6,6 +6,7 @@ import (
 	"context"
 	"log/slog"
 	"math"
+	"net/http"
 	"strconv"
 	"time"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/headway-gateway/headway/kvtier"
 	"github.com/headway-gateway/headway/router"
 )
 
@@ -27,19 +29,25 @@ type Record struct {
 	// TTFT and Predicted count from the request's arrival. TTFT is zero unless a first token was seen.
 	Queued, TTFT, Predicted, Duration time.Duration
 	Usage                             router.Usage
+
+	// For the trace. PromptBytes is zero unless one is being recorded and the request generates text.
+	Arrived     time.Time
+	PromptBytes int
+	Prefix      kvtier.Prefix
 }
 
 // A Recorder is safe for concurrent use.
 type Recorder struct {
 	Registry *prometheus.Registry
 	access   *slog.Logger
+	tracer   *Tracer
 
 	requests, retries, promptTokens, cachedTokens, outputTokens *prometheus.CounterVec
 	ttft, tokenGap, duration, queued, predictionError           *prometheus.HistogramVec
 }
 
-// NewRecorder returns a recorder with a registry of its own. The access log may be nil.
-func NewRecorder(access *slog.Logger) *Recorder {
+// NewRecorder returns a recorder with a registry of its own. The access log and the tracer may be nil.
+func NewRecorder(access *slog.Logger, tracer *Tracer) *Recorder {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
@@ -51,7 +59,7 @@ func NewRecorder(access *slog.Logger) *Recorder {
 	}
 	waits := []float64{0.001, 0.01, 0.025, 0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1, 1.5, 2, 3, 5, 10, 20, 40, 80}
 	return &Recorder{
-		Registry: registry, access: access,
+		Registry: registry, access: access, tracer: tracer,
 		requests:        counter("requests_total", "Finished requests.", "route", "model", "replica", "status", "error"),
 		retries:         counter("failed_attempts_total", "Attempts that a replica failed before the first token.", "replica", "cause"),
 		promptTokens:    counter("prompt_tokens_total", "Prompt tokens, as engines report them.", "model", "replica"),
@@ -66,6 +74,9 @@ func NewRecorder(access *slog.Logger) *Recorder {
 }
 
 const namespace = "headway"
+
+// Tracing reports whether records should carry what a trace needs.
+func (r *Recorder) Tracing() bool { return r.tracer != nil }
 
 // TokenGaps returns where a stream reports its gaps, so that a token costs no look-up.
 func (r *Recorder) TokenGaps(model string) prometheus.Observer {
@@ -98,10 +109,13 @@ func (r *Recorder) Finish(record *Record) {
 	if r.access != nil {
 		r.logAccess(record)
 	}
+	if record.PromptBytes > 0 && record.Status == http.StatusOK && record.Error == "" {
+		r.tracer.record(record)
+	}
 }
 
 func statusLabel(status int) string {
-	if status == 200 {
+	if status == http.StatusOK {
 		return "200" // without an allocation
 	}
 	return strconv.Itoa(status)

@@ -29,8 +29,9 @@ type Target struct {
 }
 
 // Run sends the load, and calls report, one call at a time, as each request ends. The error is why it
-// was refused. Run returns when all have ended, or ctx has.
-func Run(ctx context.Context, target Target, load trace.Load, report func(trace.Result, error)) {
+// was refused. No turn is sent after until, unless that is zero. Run returns
+// when all have ended, or ctx has.
+func Run(ctx context.Context, target Target, load trace.Load, until float64, report func(trace.Result, error)) {
 	transport := &http.Transport{MaxIdleConnsPerHost: 1024, IdleConnTimeout: 4 * time.Second, DisableCompression: true}
 	defer transport.CloseIdleConnections()
 	start := time.Now()
@@ -41,7 +42,10 @@ func Run(ctx context.Context, target Target, load trace.Load, report func(trace.
 			break
 		}
 		conversations.Go(func() {
-			for r := first; r != nil && (r == first || wait(ctx, seconds(r.At))); r = r.Then {
+			for r := first; r != nil; r = r.Then {
+				if late := until > 0 && time.Since(start).Seconds()+r.At > until; r != first && (late || !wait(ctx, seconds(r.At))) {
+					return
+				}
 				sentAt := time.Since(start)
 				result, err := send(ctx, transport, target, r)
 				if ctx.Err() != nil {

@@ -41,6 +41,8 @@ type Setup struct {
 	// Until, unless it is zero, is when the last request may be sent.
 	Until float64
 	Seed  uint64
+	// BeforeRequest, if set, is told how many requests came before each.
+	BeforeRequest func(w *World, n int)
 }
 
 // A World is the clock and the engines.
@@ -50,7 +52,7 @@ type World struct {
 	Rand    *rand.Rand
 
 	rule    Rule
-	until   float64
+	setup   Setup
 	events  events
 	serial  uint64
 	open    int // conversations that have not ended
@@ -68,7 +70,7 @@ type Engine struct {
 
 // Run plays the load, and returns its requests in the order sent.
 func Run(setup Setup, newRule func(*World) Rule) []*Flight {
-	w := &World{Rand: rand.New(rand.NewPCG(setup.Seed, 2)), until: setup.Until, open: len(setup.Load)}
+	w := &World{Rand: rand.New(rand.NewPCG(setup.Seed, 2)), setup: setup, open: len(setup.Load)}
 	for _, spec := range setup.Fleet {
 		w.Engines = append(w.Engines, &Engine{Engine: simengine.New(spec, w.Rand.Uint64())})
 	}
@@ -114,6 +116,9 @@ func (w *World) Every(do func() (pause float64)) {
 }
 
 func (w *World) submit(r *trace.Request) {
+	if w.setup.BeforeRequest != nil {
+		w.setup.BeforeRequest(w, len(w.flights))
+	}
 	f := &Flight{Request: r, Result: trace.Result{SentAt: w.Now}}
 	w.flights = append(w.flights, f)
 	w.rule.Submit(f)
@@ -126,7 +131,7 @@ func (w *World) Refuse(f *Flight) {
 }
 
 func (w *World) end(f *Flight) {
-	if next := f.Then; next != nil && (w.until == 0 || w.Now+next.At <= w.until) {
+	if next := f.Then; next != nil && (w.setup.Until == 0 || w.Now+next.At <= w.setup.Until) {
 		w.At(w.Now+next.At, func() { w.submit(next) })
 	} else {
 		w.open--

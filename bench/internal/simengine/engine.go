@@ -44,7 +44,7 @@ type Request struct {
 	Cached int
 
 	computed int
-	held     []*block
+	held     []ref
 	lastStep int
 }
 
@@ -171,7 +171,7 @@ func (e *Engine) retire(r *Request) {
 
 // Holds returns how many leading blocks are cached, as KV events would tell.
 func (e *Engine) Holds(blocks []uint64) int {
-	return sort.Search(len(blocks), func(i int) bool { return e.cache.named[blocks[i]] == nil })
+	return sort.Search(len(blocks), func(i int) bool { return *e.cache.find(blocks[i]) == 0 })
 }
 
 // Metrics is what the engine would show on /metrics.

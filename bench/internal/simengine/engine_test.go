@@ -77,7 +77,7 @@ func TestEverythingIsReleasedWhateverIsCancelled(t *testing.T) {
 		e.EndSteps(1)
 	}
 	serve(e)
-	if e.cache.held != 0 || e.context != 0 || e.cache.freeSize != len(e.cache.named) {
-		t.Errorf("held %d, context %d, %d free of %d named", e.cache.held, e.context, e.cache.freeSize, len(e.cache.named))
+	if e.cache.held != 0 || e.context != 0 || e.cache.freeSize+len(e.cache.unused) != e.cache.capacity {
+		t.Errorf("held %d, context %d, %d free, %d unused", e.cache.held, e.context, e.cache.freeSize, len(e.cache.unused))
 	}
 }

@@ -1,0 +1,104 @@
+package trace
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/headway-gateway/headway/bench/internal/simengine"
+	"github.com/headway-gateway/headway/internal/telemetry"
+)
+
+// jsonRows reads Mooncake's requests or the coding agents' conversations, whichever the first line is.
+type jsonRows struct {
+	rows             []Request
+	conversations    []*Request
+	requests, blocks int
+}
+
+type jsonRow struct {
+	Version      int      `json:"version"`
+	Timestamp    *float64 `json:"timestamp"`
+	InputLength  *int     `json:"input_length"`
+	OutputLength *int     `json:"output_length"`
+	HashIDs      []int64  `json:"hash_ids"`
+	Stream       *bool    `json:"stream"`
+
+	BlockSize int `json:"block_size"`
+	Requests  []struct {
+		Type      string  `json:"type"`
+		In        int     `json:"in"`
+		Out       int     `json:"out"`
+		HashIDs   []int64 `json:"hash_ids"`
+		ThinkTime float64 `json:"think_time"`
+	} `json:"requests"`
+}
+
+func (p *jsonRows) add(line []byte) error {
+	var row jsonRow
+	err := json.Unmarshal(line, &row)
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && mismatch.Field != "" {
+		return fmt.Errorf("%s cannot be a %s", mismatch.Field, mismatch.Value)
+	}
+	switch {
+	case err != nil:
+		return fmt.Errorf("it is not one JSON object: %w", err)
+	case row.Version > telemetry.TraceVersion:
+		return fmt.Errorf("the trace is of version %d, and this gateway reads up to %d", row.Version, telemetry.TraceVersion)
+	case row.Requests != nil && p.rows == nil:
+		return p.addConversation(row)
+	case row.Timestamp == nil || row.InputLength == nil || row.OutputLength == nil || p.conversations != nil:
+		return errors.New("every line needs timestamp, input_length and output_length, or else every line needs requests")
+	case *row.Timestamp < 0 || *row.Timestamp > 1e14:
+		return fmt.Errorf("the timestamp %v is not a time in milliseconds", *row.Timestamp)
+	}
+	r, err := p.request(*row.InputLength, *row.OutputLength, row.HashIDs, telemetry.TraceBlockTokens)
+	r.At, r.Streamed = *row.Timestamp/1000, row.Stream == nil || *row.Stream
+	p.rows = append(p.rows, r)
+	return err
+}
+
+func (p *jsonRows) addConversation(row jsonRow) error {
+	var first *Request
+	link := &first
+	for _, turn := range row.Requests {
+		if turn.Type != "s" && turn.Type != "n" {
+			continue // a group of sub-agents, which is no request itself
+		}
+		r, err := p.request(turn.In, turn.Out, turn.HashIDs, cmp.Or(max(row.BlockSize, 0), simengine.BlockTokens))
+		if err != nil {
+			return err
+		}
+		r.At, r.Streamed = max(turn.ThinkTime, 0), turn.Type == "s"
+		*link, link = &r, &r.Then
+	}
+	if first != nil {
+		p.conversations = append(p.conversations, first)
+	}
+	return nil
+}
+
+// request cuts the ids' blocks into the simulated engines' own.
+func (p *jsonRows) request(prompt, output int, ids []int64, tokensPerID int) (Request, error) {
+	if err := checkLengths(prompt, output); err != nil {
+		return Request{}, err
+	}
+	r := Request{Prompt: max(prompt, 1), Output: max(output, 1), Blocks: make([]uint64, 0, prompt/simengine.BlockTokens)}
+	for i, id := range ids[:min(len(ids), prompt/tokensPerID+1)] {
+		r.Blocks = extend(r.Blocks, min(prompt, (i+1)*tokensPerID), uint64(id))
+	}
+	p.requests++
+	r.Blocks = extend(r.Blocks, prompt, ^uint64(p.requests)) // what has no id is shared with nothing
+	p.blocks += len(r.Blocks)
+	return r, nil
+}
+
+func (p *jsonRows) size() (requests, blocks int) { return p.requests, p.blocks }
+
+func (p *jsonRows) workload(name string) Workload {
+	if p.conversations != nil {
+		return conversational(name, p.conversations)
+	}
+	return timestamped(name, p.rows)
+}

@@ -1,0 +1,178 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"runtime"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/headway-gateway/headway/bench/internal/sweep"
+	"github.com/headway-gateway/headway/bench/internal/trace"
+)
+
+// Fleet describes simulated engines. The zero value is eight of them.
+type Fleet struct {
+	Replicas int
+	// Kind is "even" or "mixed", and Timing "linear" or "curved". Left empty, a sweep tries both and
+	// anything else takes the first.
+	Kind, Timing string
+}
+
+// RoutingOptions set up Routing. The zero value sweeps generated chats.
+type RoutingOptions struct {
+	Fleet Fleet
+	// Traces are files to replay.
+	Traces []string
+	// Requests bounds how many are read from each trace, or generated.
+	Requests int
+	// Unstreamed sends every request without streaming.
+	Unstreamed bool
+	// Seeds is how many runs each figure of a sweep is the mean of, by default 3.
+	Seeds int
+	// Chart, if set, is the file that gets a sweep's chart, as SVG.
+	Chart string
+
+	// Load, if set, replaces the sweep by one replay in real time at that level. It goes to URL, or
+	// else through the real gateway to simulated engines, and is then shown beside the simulator's result.
+	Load float64
+	// URL is an OpenAI-style server, Model what to ask it for, and Key its key.
+	URL, Model, Key string
+
+	// JSON prints the report as JSON instead of tables.
+	JSON bool
+	// Progress, if set, gets a line that is rewritten in place.
+	Progress io.Writer
+}
+
+// Routing measures routing on a load, and prints the report.
+func Routing(ctx context.Context, out io.Writer, options RoutingOptions) error {
+	if err := options.check(); err != nil {
+		return err
+	}
+	cells, err := options.cells()
+	if err != nil {
+		return err
+	}
+	progress := &progressLine{out: options.Progress}
+	var report fmt.Stringer
+	if options.Load > 0 {
+		report, err = replayCell(ctx, cells[0], options, progress)
+	} else {
+		report, err = sweepCells(ctx, cells, options.Chart, progress)
+	}
+	if progress.show(""); err != nil {
+		return err
+	} else if options.JSON {
+		return json.NewEncoder(out).Encode(report)
+	}
+	_, err = io.WriteString(out, report.String())
+	return err
+}
+
+func (o RoutingOptions) check() error {
+	const maxRequests, maxSeeds = 1_000_000, 100
+	switch {
+	case o.Requests < 0 || o.Requests > maxRequests:
+		return fmt.Errorf("--requests must be from 1 to %d", maxRequests)
+	case o.Seeds < 0 || o.Seeds > maxSeeds:
+		return fmt.Errorf("--seeds must be from 1 to %d", maxSeeds)
+	case o.Load != 0 && !(o.Load >= 1e-3 && o.Load <= 1e6):
+		return errors.New("--load must be from 0.001 to 1000000")
+	case o.URL != "" && (o.Load == 0 || o.Model == ""):
+		return errors.New("--url needs --model, and --load; for a trace, 1 is its own speed")
+	case o.URL != "" && o.Fleet != Fleet{}:
+		return errors.New("--replicas, --fleet and --timing describe simulated engines, so they do not go with --url")
+	case o.URL == "" && o.Model+o.Key != "":
+		return errors.New("--model and --key-env need --url")
+	case o.Load > 0 && (len(o.Traces) > 1 || o.Seeds > 0 || o.Chart != ""):
+		return errors.New("--load makes one run, so it takes one --trace, and neither --seeds nor --chart")
+	}
+	return nil
+}
+
+func (o RoutingOptions) cells() (cells []*sweep.Cell, err error) {
+	workloads := []trace.Workload{trace.Generated(cmp.Or(o.Requests, 4000))}
+	if len(o.Traces) > 0 {
+		workloads = make([]trace.Workload, len(o.Traces))
+	}
+	for i, path := range o.Traces {
+		if workloads[i], err = trace.Read(path, cmp.Or(o.Requests, 20_000)); err != nil {
+			return nil, err
+		}
+	}
+	for _, workload := range workloads {
+		if o.Unstreamed {
+			workload = workload.Unstreamed()
+		}
+		for _, kind := range oneOrAll(o.Fleet.Kind, sweep.Fleets) {
+			for _, timing := range oneOrAll(o.Fleet.Timing, sweep.Timings) {
+				specs, err := Fleet{o.Fleet.Replicas, kind, timing}.specs()
+				if err != nil {
+					return nil, err
+				}
+				cells = append(cells, &sweep.Cell{Workload: workload, Fleet: kind, Timing: timing, Specs: specs, Seeds: cmp.Or(o.Seeds, 3)})
+			}
+		}
+	}
+	return cells, nil
+}
+
+func oneOrAll(chosen string, all []string) []string {
+	if chosen != "" {
+		return []string{chosen}
+	}
+	return all
+}
+
+func sweepCells(ctx context.Context, cells []*sweep.Cell, chart string, progress *progressLine) (report sweep.Report, err error) {
+	if chart != "" { // fail now rather than after minutes
+		file, err := os.OpenFile(chart, os.O_WRONLY|os.O_CREATE, 0o644)
+		if err != nil {
+			return report, err
+		}
+		_ = file.Close()
+	}
+	results := make([]sweep.Result, len(cells))
+	var mu sync.Mutex
+	var runs, done int
+	count := func(n *int) {
+		mu.Lock()
+		defer mu.Unlock()
+		*n++
+		progress.show(fmt.Sprintf("%d of %d cells done, after %d runs", done, len(cells), runs))
+	}
+	workers, ctx := errgroup.WithContext(ctx)
+	workers.SetLimit(runtime.GOMAXPROCS(0))
+	for i, cell := range cells {
+		cell.Ran = func() { count(&runs) }
+		workers.Go(func() (err error) {
+			defer count(&done)
+			if results[i], err = cell.Sweep(ctx); err != nil {
+				return fmt.Errorf("%s: %w", cell.Workload.Name, err)
+			}
+			return nil
+		})
+	}
+	if err := workers.Wait(); err != nil {
+		return report, err
+	}
+	if report = sweep.NewReport(results, cells[0].Seeds); chart != "" {
+		err = os.WriteFile(chart, []byte(report.Chart()), 0o644)
+	}
+	return report, err
+}
+
+type progressLine struct{ out io.Writer }
+
+func (p *progressLine) show(text string) {
+	if p.out != nil {
+		_, _ = io.WriteString(p.out, "\r\x1b[K"+text)
+	}
+}

@@ -1,0 +1,93 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/headway-gateway/headway/bench"
+)
+
+func newBench() *cobra.Command {
+	command := &cobra.Command{
+		Use:   "bench SUITE",
+		Short: "Measure what the gateway would gain on your traffic",
+		Args:  cobra.ArbitraryArgs,
+		RunE: func(command *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return fmt.Errorf("unknown suite %q: use routing or engines", args[0])
+			}
+			return command.Help()
+		},
+	}
+	command.AddCommand(newBenchRouting(), newBenchEngines())
+	return command
+}
+
+func newBenchRouting() *cobra.Command {
+	var options bench.RoutingOptions
+	var keyEnv string
+	command := &cobra.Command{
+		Use:   "routing",
+		Short: "Compare the gateway's routing with other routers' rules",
+		Long: `Sweep load in a simulator, and compare the gateway's real routing code with re-implementations
+of other routers' rules. It takes a few minutes for each trace.
+
+With --load, replay once in real time instead: against --url, or else through the real gateway
+to simulated engines.`,
+		Example: `  gateway bench routing
+  gateway bench routing --trace mine.jsonl --replicas 4 --chart gain.svg
+  gateway bench routing --trace mine.jsonl --load 1 --url http://127.0.0.1:8080 --model llama`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) (err error) {
+			if options.Key, err = keyFromEnv(keyEnv); err != nil {
+				return err
+			}
+			if isTerminal(command.ErrOrStderr()) {
+				options.Progress = command.ErrOrStderr()
+			}
+			return bench.Routing(command.Context(), command.OutOrStdout(), options)
+		},
+	}
+	flags := command.Flags()
+	flags.SortFlags = false
+	flags.StringArrayVar(&options.Traces, "trace", nil, "a trace `FILE`: recorded, Mooncake's, coding agents' or Azure's; repeat for more (default: generated chats)")
+	flags.IntVar(&options.Requests, "requests", 0, "read at most `N` of a trace (default 20000), or generate N (default 4000)")
+	flags.BoolVar(&options.Unstreamed, "no-stream", false, "stream no request")
+	addFleetFlags(flags, &options.Fleet, "both in a sweep, else the first")
+	flags.IntVar(&options.Seeds, "seeds", 0, "average over `N` runs (default 3)")
+	flags.StringVar(&options.Chart, "chart", "", "write a chart to `FILE`, as SVG")
+	flags.Float64Var(&options.Load, "load", 0, "replay in real time at `LEVEL`: times a trace's speed, or agents' conversations a minute, or generated ones a second")
+	flags.StringVar(&options.URL, "url", "", "the OpenAI-style server at `URL` gets the replay")
+	flags.StringVar(&options.Model, "model", "", "the model's `NAME` there")
+	flags.StringVar(&keyEnv, "key-env", "", "`NAME` of the environment variable that holds its key")
+	flags.BoolVar(&options.JSON, "json", false, "print JSON")
+	return command
+}
+
+func newBenchEngines() *cobra.Command {
+	var fleet bench.Fleet
+	command := &cobra.Command{
+		Use:   "engines",
+		Short: "Run simulated engines on loopback, to put any router in front of",
+		Long:  `Run simulated engines until stopped, and print their URLs. They serve chat for the model "simulated", and vLLM's metrics.`,
+		Args:  cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			ctx, stop := signal.NotifyContext(command.Context(), syscall.SIGTERM, os.Interrupt)
+			defer stop()
+			return bench.Engines(ctx, command.OutOrStdout(), fleet)
+		},
+	}
+	addFleetFlags(command.Flags(), &fleet, "the first")
+	return command
+}
+
+func addFleetFlags(flags *pflag.FlagSet, fleet *bench.Fleet, byDefault string) {
+	flags.IntVar(&fleet.Replicas, "replicas", 0, "simulate `N` engines (default 8)")
+	flags.StringVar(&fleet.Kind, "fleet", "", "`KIND` of fleet: even, or mixed with half 2.2 times slower (default: "+byDefault+")")
+	flags.StringVar(&fleet.Timing, "timing", "", "the engines' timing `MODEL`: linear or curved (default: "+byDefault+")")
+}
