@@ -66,6 +66,9 @@ func TestErrorsNameLineAndField(t *testing.T) {
 		"tls: {certFile: a}":                       "line 1: tls: needs both",
 		"future: 1\nversion: 2":                    "line 2: version: the file is of version 2",
 		"listen: a\n---\nlisten: b":                "line 2: a second document",
+		"stateDir: ${A:-b}":                        "line 1: stateDir: only the form",
+		"admin: 127.0.0.1:8080":                    "line 1: admin: must differ",
+		"log:\n  <<: {level: info}":                "line 2: log: merging",
 		"just text":                                "line 1: must hold",
 	} {
 		if _, err := parse([]byte(text), "."); err == nil || !strings.HasPrefix(err.Error(), want) {

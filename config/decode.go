@@ -75,7 +75,9 @@ func (d decoder) decodeMapping(node *yaml.Node, into reflect.Value, parent strin
 	seen := map[string]int{}
 	for pair := range slices.Chunk(node.Content, 2) {
 		key, field := pair[0].Value, strings.TrimPrefix(parent+"."+pair[0].Value, ".")
-		if line, twice := seen[key]; twice {
+		if pair[0].Tag == "!!merge" {
+			return fail(pair[0], parent, "merging with << is not supported; write the keys out")
+		} else if line, twice := seen[key]; twice {
 			return fail(pair[0], field, "already set on line %d", line)
 		}
 		seen[key] = pair[0].Line
@@ -115,7 +117,7 @@ func suggest(key string, known []string) string {
 	return "the keys here are " + strings.Join(known, ", ")
 }
 
-var variable = regexp.MustCompile(`\$\{[A-Za-z_][A-Za-z0-9_]*\}`)
+var variable = regexp.MustCompile(`\$\{[^}]*\}`)
 
 func decodeScalar(node *yaml.Node, into reflect.Value, field string) (err error) {
 	if node.Kind != yaml.ScalarNode {
@@ -124,7 +126,9 @@ func decodeScalar(node *yaml.Node, into reflect.Value, field string) (err error)
 	text := variable.ReplaceAllStringFunc(node.Value, func(reference string) string {
 		name := reference[2 : len(reference)-1]
 		value := os.Getenv(name)
-		if value == "" {
+		if strings.ContainsAny(name, ":-?= ") {
+			err = fail(node, field, "only the form ${NAME} is supported, without a default")
+		} else if value == "" {
 			err = fail(node, field, "the environment variable %s is empty or not set", name)
 		}
 		return value

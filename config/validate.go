@@ -10,6 +10,7 @@ import (
 	"reflect"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/headway-gateway/headway/internal/upstream"
 	"github.com/headway-gateway/headway/router"
@@ -32,6 +33,7 @@ func (c *Config) Validate() error {
 	k.require(c.Version == Version, "version", "must be %d", Version)
 	k.require(isHostPort(c.Listen), "listen", "%q is not an address such as 127.0.0.1:8080", c.Listen)
 	k.require(isHostPort(c.Admin), "admin", "%q is not an address such as 127.0.0.1:9090", c.Admin)
+	k.require(c.Admin != c.Listen || strings.HasSuffix(c.Admin, ":0"), "admin", "must differ from listen")
 	k.require(c.StateDir != "", "stateDir", "must name a folder")
 	_, err := router.ParsePolicy(c.Policy)
 	k.noError(err, "policy")

@@ -1,8 +1,11 @@
 package router
 
 import (
+	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/headway-gateway/headway/predictor"
 )
 
 const (
@@ -25,7 +28,8 @@ type health struct {
 	advancedAt float64
 	silence    float64 // seconds for which it has owed a sign of work and given none
 	frozen     bool
-	freezes    int // since its last first token; each doubles the patience, in case it is only slow
+	frozenOn   string // the model of a request that it was stuck on
+	freezes    int    // since its last first token; each doubles the patience, in case it is only slow
 }
 
 // Advance notes a sign of work, such as a token. It is safe for concurrent use.
@@ -43,14 +47,18 @@ func (r *Router) SetUp(now time.Time, p *Replica, up bool) {
 		p.up = true
 	} else if p.batch.Requests == 0 || !p.advanced.Load() && r.seconds(now)-p.advancedAt > recently {
 		p.goDown()
+		p.cache.Clear() // it is most likely restarting
 	}
 }
 
-// goDown assumes a restart, after which the cache is empty and the old reading means nothing.
-func (p *Replica) goDown() {
-	if p.up && !p.removed {
-		p.cache.Clear()
+// unreachable takes the replica down without waiting for probes, unless it is its pool's last.
+func (p *Replica) unreachable() {
+	if p.failing = true; slices.ContainsFunc(p.pool.members, func(peer *Replica) bool { return peer != p && peer.up }) {
+		p.goDown()
 	}
+}
+
+func (p *Replica) goDown() {
 	p.up, p.report, p.foreignRunning, p.foreignWaiting, p.kvOffset = false, Report{}, 0, 0, 0
 }
 
@@ -111,6 +119,7 @@ func (r *Router) Check(now time.Time) {
 		case p.owesProgress() && !p.frozen:
 			p.silence += elapsed
 			if r.outOfPatience(p) {
+				p.frozenOn = p.unanswered[0].model
 				p.frozen, p.freezes = true, min(p.freezes+1, maxFreezeBackoff)
 				r.eject(t, p)
 			}
@@ -118,21 +127,31 @@ func (r *Router) Check(now time.Time) {
 	}
 }
 
-// owesProgress is false for answers that are not streamed, unless the engine's counters would show them.
+// owesProgress leaves out answers that have begun, which may be waiting for their client, and those
+// that are not streamed, unless the engine's counters would show them.
 func (p *Replica) owesProgress() bool {
-	return p.streams > 0 || p.batch.Requests > 0 && p.report.HasProgress
+	return slices.ContainsFunc(p.unanswered, func(l *Lease) bool { return l.streamed || p.report.HasProgress })
 }
 
 func (r *Router) outOfPatience(p *Replica) bool {
-	if p.silence < r.options.FreezeAfter.Seconds() {
-		return false
+	return !slices.ContainsFunc(p.unanswered, func(l *Lease) bool { return p.silence < r.patience(l) })
+}
+
+// patience is the silence that the lease's own prefill could explain, were none of it cached.
+// An engine that is only busy
+// still answers probes, so one that does not gets no such allowance.
+func (r *Router) patience(l *Lease) float64 {
+	least, p := r.options.FreezeAfter.Seconds(), l.replica
+	if !p.up {
+		return least
 	}
-	for _, l := range p.unanswered {
-		if p.silence < patienceFactor*p.model.Worst(l.work)*float64(int(1)<<p.freezes) {
-			return false
-		}
-	}
-	return true
+	return max(least, patienceFactor*p.model.Worst(predictor.Prefill(l.tokens, 0))*float64(int(1)<<p.freezes))
+}
+
+// Stuck reports whether a stream that has had no token would be better off elsewhere. That can be so
+// before its replica counts as frozen, when only another request's long prompt explains the silence.
+func (r *Router) Stuck(l *Lease) bool {
+	return l.replica.frozen || min(l.replica.silence, r.checkedAt-l.sentAt) >= r.patience(l)
 }
 
 func (p *health) succeed() {

@@ -11,6 +11,7 @@ import (
 // A Lease is one request's hold on a replica.
 type Lease struct {
 	replica   *Replica
+	model     string
 	predicted float64
 	streamed  bool
 	finished  bool
@@ -51,7 +52,8 @@ const (
 	Abandoned
 	// Failed is a server error, a cut answer or a timeout.
 	Failed
-	// Unreachable is a connection that could not be made. It takes the replica down until probes pass.
+	// Unreachable is a connection that could not be made. It takes the replica down until probes pass,
+	// if it is not the last.
 	Unreachable
 )
 
@@ -76,14 +78,17 @@ func (l *Lease) PredictedTTFT() time.Duration { return duration(l.predicted) }
 // remaining returns the share of its prefill that is predicted to be left.
 func (l *Lease) remaining(now float64) float64 { return min(max((l.dueAt-now)/l.prefill, 0), 1) }
 
-// FirstToken notes that the first real token of a streamed answer has come.
-func (r *Router) FirstToken(now time.Time, l *Lease) {
+// Begin notes that the answer has begun. If that is with a stream's first real token, it ends the TTFT.
+func (r *Router) Begin(now time.Time, l *Lease, token bool) {
 	if l.answered || l.finished {
 		return
 	}
 	t, p := r.seconds(now), l.replica
+	token = token && l.streamed
+	if p.settle(t, l, token); !token {
+		return
+	}
 	p.Advance()
-	p.settle(t, l, true)
 	p.carry(t)
 	l.answered, l.firstTokenAt = true, t
 	l.carried, l.prefilled = p.carried, p.prefilled-max(p.freeAt-t, 0)
@@ -108,7 +113,7 @@ func (r *Router) Finish(now time.Time, l *Lease, ending Ending, usage Usage) {
 	case Failed:
 		p.failing = true
 	case Unreachable:
-		p.goDown()
+		p.unreachable()
 	case Abandoned:
 	}
 }

@@ -30,7 +30,7 @@ type Request struct {
 	MaxTokens int
 	// Prefix is the prompt's hashes. It may be empty.
 	Prefix kvtier.Prefix
-	// Streamed is set if FirstToken will be called.
+	// Streamed is set if the first token will be seen.
 	Streamed bool
 	// Owner, if set, is the replica that holds the request's state, and so the only candidate.
 	Owner *Replica
@@ -86,11 +86,11 @@ func (r *Router) Uncached(q *Request) int {
 	return int(c.tokens - c.bestCached)
 }
 
-// Alternatives counts the replicas in good standing that could take the request, and how many of
+// Alternatives counts the replicas that could take the request and are not frozen, and how many of
 // those answered their last request well.
 func (r *Router) Alternatives(q *Request) (available, sound int) {
 	for _, p := range r.candidates(q) {
-		if !p.ejected {
+		if !p.frozen {
 			available++
 			if !p.failing {
 				sound++
@@ -137,13 +137,16 @@ func (r *Router) serving(model string) []*Replica {
 // drawbacks ranks reasons to avoid a replica. None is final: lengths are estimates, so the longest
 // context gets to judge a prompt that seems to fit nowhere, and an ejected replica beats a refusal.
 func (p *Replica) drawbacks(q *Request) int {
-	const failedRecently, ejected, perMissingToken = 1, 2, 4
+	const failedRecently, ejected, frozen, perMissingToken = 1, 2, 4, 8
 	rank := 0
 	if p.failing && len(q.Tried) > 0 {
 		rank += failedRecently
 	}
 	if p.ejected {
 		rank += ejected
+	}
+	if p.frozen {
+		rank += frozen
 	}
 	if p.offer.ContextTokens > 0 {
 		rank += perMissingToken * max(int(q.tokens(p.pool))+q.MaxTokens-p.offer.ContextTokens, 0)
@@ -178,7 +181,7 @@ func (r *Router) lease(c *choice, p *Replica) *Lease {
 	q, cached := c.request, c.cached(p)
 	work := predictor.Prefill(c.tokens, cached)
 	l := &Lease{
-		replica: p, streamed: q.Streamed, whole: q.Owner == nil,
+		replica: p, model: q.Model, streamed: q.Streamed, whole: q.Owner == nil,
 		blocks: len(q.Prefix), tokens: c.tokens, cached: cached, footprint: c.footprint,
 		work: work, prefill: p.model.Prefill(work),
 		sentAt: c.now, ahead: p.ahead(c.now), batch: p.batch,

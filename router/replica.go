@@ -59,7 +59,6 @@ type Replica struct {
 type ledger struct {
 	batch     predictor.Batch
 	footprint float64 // tokens of KV memory that the requests in flight will take
-	streams   int
 	residence average // seconds for which a request keeps its slot and memory
 
 	unanswered []*Lease // leases without a first token, in the order sent
@@ -122,9 +121,6 @@ func (p *ledger) open(now float64, l *Lease) {
 	p.batch.Context += l.tokens
 	p.footprint += l.footprint
 	p.peakRequests = max(p.peakRequests, p.batch.Requests)
-	if l.streamed {
-		p.streams++
-	}
 	p.prefilled += l.prefill
 	p.freeAt = max(p.freeAt, now) + l.prefill
 	l.dueAt = p.freeAt
@@ -136,9 +132,6 @@ func (p *ledger) close(now float64, l *Lease) {
 	p.batch.Requests--
 	p.batch.Context -= l.tokens
 	p.footprint -= l.footprint
-	if l.streamed {
-		p.streams--
-	}
 }
 
 // settle takes l off the prefill clock and times the rest again. If l has just had its first token,
@@ -187,6 +180,8 @@ type Status struct {
 	Up, Ejected bool
 	// Frozen is set from the moment that nothing on it advances until something does.
 	Frozen bool
+	// FrozenOn is then a model that it failed to answer for.
+	FrozenOn string
 	// InFlight counts its open leases.
 	InFlight int
 	// Report is the last reading of its metrics.
@@ -198,7 +193,7 @@ type Status struct {
 // Status returns the replica's state as of the last Check.
 func (p *Replica) Status() Status {
 	return Status{
-		Up: p.up, Ejected: p.ejected, Frozen: p.frozen, InFlight: int(p.batch.Requests), Report: p.report,
+		Up: p.up, Ejected: p.ejected, Frozen: p.frozen, FrozenOn: p.frozenOn, InFlight: int(p.batch.Requests), Report: p.report,
 		PredictionError: p.model.Error(),
 	}
 }

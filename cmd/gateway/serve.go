@@ -26,12 +26,9 @@ the delay. A second signal ends them at once.`,
   gateway serve --config headway.yaml`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			c, err := s.load(command.Flags())
+			c, err := s.loadServable(command.Flags())
 			if err != nil {
 				return err
-			}
-			if len(c.Pools) == 0 {
-				return errors.New("nothing to serve: give --backend URL, or --config FILE with pools")
 			}
 			signals := make(chan os.Signal, 2)
 			signal.Notify(signals, syscall.SIGTERM, os.Interrupt)
@@ -70,7 +67,7 @@ func newCheck() *cobra.Command {
 			if s.file == "" {
 				return errors.New("name the file with --config FILE")
 			}
-			c, err := s.load(command.Flags())
+			c, err := s.loadServable(command.Flags())
 			if err != nil {
 				return err
 			}

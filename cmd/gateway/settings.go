@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -61,10 +62,19 @@ func (s *settings) load(flags *pflag.FlagSet) (c config.Config, err error) {
 	override(flags, "record-trace", &c.Log.Trace, s.flags.Log.Trace)
 	override(flags, "drain-delay", &c.Timeouts.DrainDelay, s.flags.Timeouts.DrainDelay)
 	override(flags, "drain-timeout", &c.Timeouts.Drain, s.flags.Timeouts.Drain)
-	if err := errors.Join(s.applyBackends(&c), s.applyAliases(&c)); err != nil {
+	if err := cmp.Or(s.applyBackends(&c), s.applyAliases(&c)); err != nil {
 		return c, err
 	}
 	return c, c.Validate()
+}
+
+// loadServable is load for a gateway that is to run.
+func (s *settings) loadServable(flags *pflag.FlagSet) (config.Config, error) {
+	c, err := s.load(flags)
+	if err == nil && len(c.Pools) == 0 {
+		err = errors.New("nothing to serve: give --backend URL, or --config FILE with pools")
+	}
+	return c, err
 }
 
 func override[T any](flags *pflag.FlagSet, name string, setting *T, value T) {

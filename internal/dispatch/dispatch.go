@@ -33,7 +33,7 @@ type Clock interface {
 type Caller interface {
 	// Ready says that the ticket has left the queue, with a lease or an error.
 	Ready()
-	// Stuck says that the ticket's replica has frozen, and that another could take the request.
+	// Stuck says that nothing advances on the ticket's replica, and that another could take the request.
 	Stuck()
 }
 
@@ -46,6 +46,8 @@ type Ticket struct {
 	Err   error
 
 	arrived  time.Time
+	queuedAt time.Time
+	stuck    bool
 	serial   uint64
 	work     int
 	queued   bool
@@ -123,10 +125,8 @@ func (d *Dispatcher) Begin(t *Ticket, token bool) {
 	now := d.clock.Now()
 	delete(d.movable, t)
 	d.blameSuspects(now, t)
-	if token && t.Streamed {
-		d.router.FirstToken(now, t.Lease)
-		d.release(now)
-	}
+	d.router.Begin(now, t.Lease, token)
+	d.release(now)
 }
 
 // Finish ends the ticket, whatever its phase. Calls after the first do nothing.

@@ -169,6 +169,47 @@ func TestALongPromptOnAnUnknownEngineGetsTime(t *testing.T) {
 	}
 }
 
+func TestALongPromptsPatienceIsItsOwnAndEndsWithTheProbes(t *testing.T) {
+	s := newStage(2, 0)
+	s.Update(func(now time.Time, r *router.Router) { r.SetUp(now, s.replicas[1], false) })
+	long, short := s.submit(16_000, true), s.submit(20, true)
+	s.Update(func(now time.Time, r *router.Router) { r.SetUp(now, s.replicas[1], true) })
+	if s.pass(12 * time.Second); long.stuck || !short.stuck {
+		t.Fatalf("stuck: the long one %v, the short one %v", long.stuck, short.stuck)
+	}
+	s.Update(func(now time.Time, r *router.Router) { r.SetUp(now, s.replicas[0], false) })
+	if s.pass(time.Second); !long.stuck {
+		t.Error("the long one stays on a replica that fails its probes")
+	}
+}
+
+func TestARetryGetsItsOwnTimeInAFullQueue(t *testing.T) {
+	s := newStage(2, 1)
+	old, other := s.submit(10, false), s.submit(10, false)
+	s.pass(3 * time.Minute)
+	for range 8 {
+		s.submit(10, false)
+	}
+	if !s.Retry(&old.Ticket, router.Unreachable, false) || s.Submit(&old.Ticket) {
+		t.Fatalf("it was not queued: %v", old.Err)
+	}
+	s.pass(10 * time.Second)
+	if s.complete(other); old.Lease == nil {
+		t.Errorf("it was not next: %v", old.Err)
+	}
+}
+
+func TestOneFailedDialNeverTakesTheLastReplicaDown(t *testing.T) {
+	s := newStage(2, 0)
+	for range 5 {
+		r := s.submit(10, false)
+		if r.Lease == nil {
+			t.Fatal(r.Err)
+		}
+		s.Finish(&r.Ticket, router.Unreachable, router.Usage{})
+	}
+}
+
 func TestHalfOfAPoolAlwaysKeepsServing(t *testing.T) {
 	s := newStage(4, 0)
 	for range 100 {
@@ -208,7 +249,7 @@ func TestTheLedgerBalancesWhateverHappens(t *testing.T) {
 					t.Fatalf("seed %d: a replica with 2 slots has %d requests", seed, replica.Status().InFlight)
 				}
 			}
-			if leases != 0 || len(s.queue) > 8 {
+			if leases != 0 || len(s.queue) > 8+6 { // retries may come on top
 				t.Fatalf("seed %d: the ledger is off by %d, and %d are queued", seed, leases, len(s.queue))
 			}
 		}

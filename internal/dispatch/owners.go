@@ -1,18 +1,19 @@
 package dispatch
 
-import "github.com/headway-gateway/headway/router"
+import "cmp"
 
 // ownersPerGeneration is the least number of recent responses whose replica is remembered.
 const ownersPerGeneration = 200_000
 
-// owners maps stored responses to their replicas. When the newer map is full the older is dropped.
+// owners maps stored responses to their replicas' names, which outlast a removal and a return.
+// When the newer map is full the older is dropped.
 type owners struct {
-	newer, older map[string]*router.Replica
+	newer, older map[string]string
 }
 
-func (o *owners) set(id string, replica *router.Replica) {
+func (o *owners) set(id, replica string) {
 	if o.newer == nil || len(o.newer) >= ownersPerGeneration {
-		o.older, o.newer = o.newer, map[string]*router.Replica{}
+		o.older, o.newer = o.newer, map[string]string{}
 	}
 	o.newer[id] = replica
 }
@@ -21,15 +22,12 @@ func (o *owners) set(id string, replica *router.Replica) {
 func (d *Dispatcher) SetOwner(responseID string, t *Ticket) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.owners.set(responseID, t.Lease.Replica())
+	d.owners.set(responseID, t.Lease.Replica().Name())
 }
 
-// Owner returns the replica that stored the response, or nil if that is not known.
-func (d *Dispatcher) Owner(responseID string) *router.Replica {
+// Owner returns the name of the replica that stored the response, or nothing if that is not known.
+func (d *Dispatcher) Owner(responseID string) string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if replica := d.owners.newer[responseID]; replica != nil {
-		return replica
-	}
-	return d.owners.older[responseID]
+	return cmp.Or(d.owners.newer[responseID], d.owners.older[responseID])
 }

@@ -15,13 +15,14 @@ const (
 
 // enqueue reports whether the ticket got its result without waiting.
 func (d *Dispatcher) enqueue(now time.Time, t *Ticket) bool {
-	t.work = d.router.Uncached(&t.Request)
+	t.work, t.queuedAt = d.router.Uncached(&t.Request), now
 	d.queue = append(d.queue, t)
 	d.release(now)
 	if t.Lease != nil || t.Err != nil {
 		return true
 	}
-	if len(d.queue) > d.options.QueueLength {
+	// A retry was let in before, and has only moved from a replica to here.
+	if len(d.queue) > d.options.QueueLength && len(t.Tried) == 0 {
 		d.withdraw(t)
 		t.Err = ErrQueueFull
 		return true
@@ -89,7 +90,7 @@ func (d *Dispatcher) release(now time.Time) {
 
 func (d *Dispatcher) expire(now time.Time) {
 	d.queue = slices.DeleteFunc(d.queue, func(t *Ticket) bool {
-		if now.Sub(t.arrived) < d.options.QueueTimeout {
+		if now.Sub(t.queuedAt) < d.options.QueueTimeout {
 			return false
 		}
 		t.Err = ErrQueueTimeout

@@ -24,7 +24,8 @@ func (d *Dispatcher) Retry(t *Ticket, ending router.Ending, tooLong bool) bool {
 	now := d.clock.Now()
 	defer d.release(now)
 
-	replica := t.Lease.Replica()
+	replica, wasStuck := t.Lease.Replica(), t.stuck
+	t.stuck = false
 	if t.Tried = append(t.Tried, replica); tooLong {
 		t.TooLongFor = replica
 	}
@@ -33,7 +34,7 @@ func (d *Dispatcher) Retry(t *Ticket, ending router.Ending, tooLong bool) bool {
 	switch {
 	case available == 0:
 		return false
-	case ending == router.Unreachable || replica.Status().Frozen:
+	case ending == router.Unreachable || wasStuck:
 		return true
 	case t.retries == maxRetries:
 		return false
@@ -54,18 +55,18 @@ func (d *Dispatcher) blameSuspects(now time.Time, t *Ticket) {
 	t.suspects = nil
 }
 
-// moveStuck tells streams on frozen replicas to go elsewhere. Other requests stay: their replica
+// moveStuck tells streams on silent replicas to go elsewhere. Other requests stay: their replica
 // may be at work unseen, and a long answer must never run twice.
 func (d *Dispatcher) moveStuck() {
 	for t := range d.movable {
-		replica := t.Lease.Replica()
-		if !replica.Status().Frozen {
+		if !d.router.Stuck(t.Lease) {
 			continue
 		}
 		elsewhere := t.Request
-		elsewhere.Tried = append(slices.Clip(t.Tried), replica)
+		elsewhere.Tried = append(slices.Clip(t.Tried), t.Lease.Replica())
 		if available, _ := d.router.Alternatives(&elsewhere); available > 0 {
 			delete(d.movable, t)
+			t.stuck = true
 			t.Caller.Stuck()
 		}
 	}

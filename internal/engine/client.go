@@ -35,6 +35,12 @@ func NewClient(target upstream.Target) *Client {
 // Close closes idle connections.
 func (c *Client) Close() { c.http.CloseIdleConnections() }
 
+// Alive reports whether the engine answers, in whatever way, without a server error.
+func (c *Client) Alive(ctx context.Context) bool {
+	_, err := c.get(ctx, "/health")
+	return !unwell(err)
+}
+
 // Generate asks for one token, which shows whether the engine itself works and not just its HTTP server.
 func (c *Client) Generate(ctx context.Context, model string) error {
 	body, err := json.Marshal(map[string]any{"model": model, "prompt": "Hi", "max_tokens": 1})
@@ -43,6 +49,8 @@ func (c *Client) Generate(ctx context.Context, model string) error {
 	}
 	return err
 }
+
+var errNoAnswer = errors.New("did not answer in time")
 
 // A statusError is a reply other than 200.
 type statusError struct {
@@ -54,10 +62,15 @@ func (e statusError) Error() string {
 	return fmt.Sprintf("%s answered %d %s", e.path, e.status, http.StatusText(e.status))
 }
 
-// Refused reports whether the backend answered, and said that it lacks the route or wants another request.
-func Refused(err error) bool {
+// NoSuchRoute reports whether the backend said that it lacks the route, which asking again will not change.
+func NoSuchRoute(err error) bool {
 	status := statusOf(err)
-	return 300 <= status && status < 500 || status == http.StatusNotImplemented
+	return status == http.StatusNotFound || status == http.StatusMethodNotAllowed || status == http.StatusNotImplemented
+}
+
+// unwell reports whether the backend gave no answer, or blamed itself.
+func unwell(err error) bool {
+	return err != nil && !NoSuchRoute(err) && (statusOf(err) == 0 || statusOf(err) >= http.StatusInternalServerError)
 }
 
 func wantsKey(err error) bool {
@@ -95,7 +108,7 @@ func (c *Client) call(ctx context.Context, method, path string, body []byte) ([]
 	}
 	response, err := c.http.Do(request)
 	if errors.Is(err, context.DeadlineExceeded) {
-		return nil, fmt.Errorf("%s did not answer in time", path)
+		return nil, fmt.Errorf("%s %w", path, errNoAnswer)
 	} else if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		return nil, wrapped.Err
 	}

@@ -70,6 +70,17 @@ func TestAServerWithNeitherHealthNorModelsIsNoEngine(t *testing.T) {
 	}
 }
 
+func TestAPassingRefusalDoesNotMakeABackendACatchAll(t *testing.T) {
+	routes := map[string]string{"/health": " ", "/v1/models": "vllm/v1_models"}
+	known, _ := replay(t, routes).Probe(t.Context(), Info{})
+	for _, refusal := range []string{"vllm/error_bad_json", ""} {
+		routes := map[string]string{"/health": " ", "/v1/models": refusal}
+		if got, err := replay(t, routes).Probe(t.Context(), known); err == nil || !reflect.DeepEqual(got, known) {
+			t.Errorf("after %q: %+v (%v)", refusal, got, err)
+		}
+	}
+}
+
 func TestMetricsAreRead(t *testing.T) {
 	_, vllm := captures.Read(t, "vllm/metrics")
 	_, llama := captures.Read(t, "llama.cpp/metrics")

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -45,6 +46,7 @@ type Info struct {
 	Slots, SlotTokens int
 
 	lacksHealth bool
+	unsure      bool // a call failed during detection, so it is to be done again
 }
 
 // Probe checks the backend's health and lists its models. Given the last result, it asks only for what
@@ -53,7 +55,7 @@ func (c *Client) Probe(ctx context.Context, last Info) (Info, error) {
 	info := last
 	if !info.lacksHealth {
 		_, err := c.get(ctx, "/health")
-		if info.lacksHealth = Refused(err); err != nil && !info.lacksHealth {
+		if info.lacksHealth = NoSuchRoute(err); unwell(err) {
 			return last, err
 		}
 	}
@@ -62,9 +64,9 @@ func (c *Client) Probe(ctx context.Context, last Info) (Info, error) {
 	switch {
 	case info.Locked && c.key != "":
 		return last, fmt.Errorf("it rejects its key: %w", err)
-	case err != nil && (!Refused(err) || info.lacksHealth && !info.Locked):
+	case err != nil && !info.Locked && (!NoSuchRoute(err) || info.lacksHealth || len(last.Models) > 0):
 		return last, err
-	case info.Kind == "":
+	case info.Kind == "" || info.unsure:
 		c.detect(ctx, owner, &info)
 	}
 	return info, nil
@@ -101,10 +103,10 @@ func (c *Client) listModels(ctx context.Context, info *Info) (owner string, err 
 }
 
 func (c *Client) detect(ctx context.Context, owner string, info *Info) {
-	info.Kind = kindsByName[owner]
+	info.Kind, info.unsure = kindsByName[owner], false
 	if info.Kind == "" {
-		metrics, _ := c.Scrape(ctx) // without metrics it is some other kind
-		info.Kind = metrics.Kind
+		metrics, err := c.Scrape(ctx) // without metrics it is some other kind
+		info.Kind, info.unsure = metrics.Kind, errors.Is(err, errNoAnswer)
 	}
 	if info.Kind == "" {
 		info.Kind = OpenAI
@@ -119,9 +121,8 @@ func (c *Client) detect(ctx context.Context, owner string, info *Info) {
 				Context int `json:"n_ctx"`
 			} `json:"default_generation_settings"`
 		}
-		if c.getJSON(ctx, "/props", &props) == nil {
-			info.Slots, info.SlotTokens = max(props.Slots, 0), max(props.Settings.Context, 0)
-		}
+		info.unsure = unwell(c.getJSON(ctx, "/props", &props))
+		info.Slots, info.SlotTokens = max(props.Slots, 0), max(props.Settings.Context, 0)
 	}
 }
 

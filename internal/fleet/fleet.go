@@ -30,12 +30,18 @@ var (
 	ErrNotFound = errors.New("is not a backend")
 )
 
+// Records is what keeps figures by replica and by model, and must hear when one is gone for good.
+type Records interface {
+	ForgetReplica(name string)
+	ForgetModel(name string)
+}
+
 // A Fleet is safe for concurrent use.
 type Fleet struct {
 	config     config.Config
 	dispatcher *dispatch.Dispatcher
 	log        *slog.Logger
-	onGone     func(name string)
+	records    Records
 	table      atomic.Pointer[Table]
 
 	ctx      context.Context
@@ -65,10 +71,17 @@ type Backend struct {
 	draining bool
 }
 
+// Alive reports whether the engine answers right now.
+func (b *Backend) Alive(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	return b.client.Alive(ctx)
+}
+
 // New starts watching the configured backends, and returns when each has been probed once, whatever
-// came of that. onGone is called when a removed backend's last request has ended.
-func New(c config.Config, dispatcher *dispatch.Dispatcher, log *slog.Logger, onGone func(name string)) (*Fleet, error) {
-	f := &Fleet{config: c, dispatcher: dispatcher, log: log, onGone: onGone, stale: true}
+// came of that.
+func New(c config.Config, dispatcher *dispatch.Dispatcher, log *slog.Logger, records Records) (*Fleet, error) {
+	f := &Fleet{config: c, dispatcher: dispatcher, log: log, records: records, stale: true}
 	f.ctx, f.stop = context.WithCancel(context.Background())
 	var started []*Backend
 	for _, pool := range c.Pools {
@@ -195,7 +208,7 @@ func (f *Fleet) retire(b *Backend) {
 		f.mu.Unlock()
 		f.publish()
 		if !addedAgain {
-			f.onGone(b.Target.Name())
+			f.records.ForgetReplica(b.Target.Name())
 		}
 		return
 	}

@@ -16,6 +16,7 @@ import (
 // A Table is everything that a request needs to know of the fleet. It never changes; a new one replaces it.
 type Table struct {
 	endpoints map[*router.Replica]Endpoint
+	named     map[string]*router.Replica
 	aliases   map[string]string
 	known     map[string]bool
 	listed    []Model
@@ -43,17 +44,15 @@ type Model struct {
 // Endpoint returns how to reach a leased replica.
 func (t *Table) Endpoint(replica *router.Replica) Endpoint { return t.endpoints[replica] }
 
-// Has reports whether the replica is in the fleet, or still draining.
-func (t *Table) Has(replica *router.Replica) bool { return t.endpoints[replica].Backend != nil }
-
-// OnlyReplica returns the fleet's one replica, or nil if there are more or none.
-func (t *Table) OnlyReplica() *router.Replica {
-	if len(t.endpoints) == 1 {
-		for replica := range t.endpoints {
+// Owner returns the replica of that name, or nil. Given no name it returns the fleet's only one, if it
+// has only one, since that must hold whatever is stored.
+func (t *Table) Owner(name string) *router.Replica {
+	if name == "" && len(t.named) == 1 {
+		for _, replica := range t.named {
 			return replica
 		}
 	}
-	return nil
+	return t.named[name]
 }
 
 // Models returns the models, adapters and aliases, sorted.
@@ -68,7 +67,9 @@ func (t *Table) Resolve(name string) (string, *openai.Error) {
 	switch {
 	case t.known[model] || t.anyModel:
 		return model, nil
-	case len(t.known) == 0 || t.unseen && model != "" && t.aliases[name] != "":
+	case len(t.known) == 0 && !t.unseen:
+		return "", openai.Errorf(http.StatusServiceUnavailable, "no_replica", "No backend lists any model.")
+	case len(t.known) == 0 || t.unseen && t.aliases[name] != "":
 		return "", openai.Errorf(http.StatusServiceUnavailable, "no_replica", "No backend that serves %q has answered yet.", name)
 	case model == "":
 		return "", openai.Errorf(http.StatusBadRequest, "model_required", "The request names no model. %s", t.choices())
@@ -101,7 +102,7 @@ func (f *Fleet) publish() {
 	}
 	f.stale = false
 
-	t := &Table{endpoints: map[*router.Replica]Endpoint{}, aliases: f.config.Aliases, known: map[string]bool{}}
+	t := &Table{endpoints: map[*router.Replica]Endpoint{}, named: map[string]*router.Replica{}, aliases: f.config.Aliases, known: map[string]bool{}}
 	models := map[string]Model{}
 	add := func(model engine.Model) {
 		models[model.ID] = Model{
@@ -122,6 +123,7 @@ func (f *Fleet) publish() {
 		if b.draining {
 			continue
 		}
+		t.named[b.Target.Name()] = b.replica
 		t.unseen = t.unseen || b.info.Kind == ""
 		t.anyModel = t.anyModel || b.info.Unlisted && f.offerOf(b).AnyModel
 		for _, model := range b.info.Models {
@@ -140,5 +142,11 @@ func (f *Fleet) publish() {
 		}
 	}
 	t.listed = slices.SortedFunc(maps.Values(models), func(a, b Model) int { return strings.Compare(a.ID, b.ID) })
-	f.table.Store(t)
+	if old := f.table.Swap(t); old != nil {
+		for model := range old.known {
+			if !t.known[model] {
+				f.records.ForgetModel(model)
+			}
+		}
+	}
 }

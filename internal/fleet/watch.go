@@ -131,7 +131,7 @@ func (w *watcher) scrape(parent context.Context) time.Duration {
 		r.Report(now, b.replica, metrics.Report) // after a failure it is empty: unknown beats stale
 		busy = busy || b.replica.Status().InFlight > 0
 	})
-	if engine.Refused(err) {
+	if engine.NoSuchRoute(err) {
 		return 15 * w.interval
 	}
 	return ScrapePause(w.interval, busy, len(w.backends))
@@ -147,11 +147,11 @@ func ScrapePause(interval time.Duration, busy bool, backends int) time.Duration 
 
 func (w *watcher) tryFrozen(parent context.Context) time.Duration {
 	b := w.backend
-	if models := w.infoOf(b).Models; len(models) > 0 && w.routerStatus(b).Frozen {
+	if status := w.routerStatus(b); status.Frozen {
 		ctx, cancel := context.WithTimeout(parent, w.config.Health.FreezeAfter)
 		defer cancel()
 		// A refusal never reached the engine's core and proves nothing; the ejection then runs its time.
-		if err := b.client.Generate(ctx, models[0].ID); err == nil || errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		if err := b.client.Generate(ctx, status.FrozenOn); err == nil || errors.Is(ctx.Err(), context.DeadlineExceeded) {
 			w.dispatcher.Update(func(now time.Time, r *router.Router) { r.Probed(now, b.replica, err == nil) })
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 var faults = map[string]func(call){
 	"500":                   func(c call) { c.json(http.StatusInternalServerError, `{"error":{"message":"boom"}}`) },
+	"200 and an error body": func(c call) { c.json(http.StatusOK, `{"error":{"message":"boom"}}`) },
 	"200 and an error":      func(c call) { c.events(roleEvent, `data: {"error":{"message":"boom"}}`+"\n\n", doneEvent) },
 	"death after the role":  func(c call) { c.events(roleEvent); c.die(true) },
 	"death before the head": func(c call) { c.die(false) },
@@ -107,6 +108,7 @@ func TestKillingAReplicaFailsNoRequestThatHadNotBegun(t *testing.T) {
 		}
 	})
 	eventually(t, "half are on the doomed replica", func() bool { return doomed.count() == 40 })
+	<-time.After(1100 * time.Millisecond) // which makes them long answers
 	doomed.kill()
 	wait()
 	g.ok(chat("later ones work too"))
@@ -158,7 +160,7 @@ func TestASlowReplicaThatProgressesStaysAndALongAnswerRunsOnce(t *testing.T) {
 	t.Parallel()
 	const freezeAfter = time.Second
 	var a *mock
-	a = newMock(t, func(c call) {
+	a = newMock(t, func(c call) { // the prompt is short, so that its length cannot explain the silence
 		for step := range 30 {
 			a.serves("/metrics", fmt.Sprintf("vllm:generation_tokens_total %d\n", step))
 			c.work(freezeAfter / 10)
@@ -187,12 +189,47 @@ func TestWhatMayStillBeRunningIsNotSentAgain(t *testing.T) {
 		fault      func(call)
 	}{
 		{chatPath, chat("hi"), func(c call) { c.json(http.StatusGatewayTimeout, "{}") }},
+		{chatPath, chat("long, and its engine lives"), func(c call) { c.work(1100 * time.Millisecond); c.die(true) }},
+		{"/v1/responses", `{"model":"m","input":"stored, and its engine lives"}`, faults["death before the head"]},
 		{"/v1/responses", `{"model":"m","input":"hi","background":true}`, faults["death before the head"]},
 	} {
 		a, b := newMock(t, tc.fault), newMock(t, tc.fault)
 		if r := over(a, b).start(t).do(http.MethodPost, tc.path, tc.body); r.status < 500 || a.count()+b.count() != 1 {
 			t.Errorf("%s: status %d after %d attempts", tc.path, r.status, a.count()+b.count())
 		}
+	}
+}
+
+func TestAnEjectedReplicaIsTheLastResortOfARetry(t *testing.T) {
+	t.Parallel()
+	a, b := newMock(t, faults["500"]), newMock(t, call.answer)
+	g := over(a, b).with(inTurn).start(t)
+	eventually(t, "it is ejected", func() bool { g.ok(chat("hi")); return g.status(a).State == fleet.Ejected })
+	a.does(call.answer)
+	b.does(faults["500"])
+	g.ok(chat("hi"))
+}
+
+func TestABackgroundResponseKeepsItsOwnerHoweverItsFirstEventIsCut(t *testing.T) {
+	t.Parallel()
+	script := func(c call) {
+		if !c.streamed() {
+			c.json(http.StatusOK, "{}")
+			return
+		}
+		c.events(": hello\n\nevent: response.created\n")
+		c.work(20 * time.Millisecond)
+		c.events(`data: {"type":"response.created","response":{"id":"resp_1"}}` + "\n\n")
+		<-c.Context().Done()
+	}
+	g := over(newMock(t, script), newMock(t, script)).start(t)
+	response, err := g.open(t.Context(), http.MethodPost, "/v1/responses", `{"model":"m","background":true,"stream":true}`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_ = response.Body.Close()
+	if r := g.do(http.MethodPost, "/v1/responses/resp_1/cancel", ""); r.status != http.StatusOK || r.replica() != response.Header.Get("X-Headway-Replica") {
+		t.Errorf("cancelling gave %+v", r)
 	}
 }
 

@@ -70,7 +70,7 @@ func Start(c config.Config, options Options) (_ *Gateway, err error) {
 	g.Addr, g.AdminAddr = clients.Addr().String(), operators.Addr().String()
 
 	dispatcher := g.startDispatcher()
-	backends, err := fleet.New(c, dispatcher, g.log, recorder.Forget)
+	backends, err := fleet.New(c, dispatcher, g.log, recorder)
 	if err != nil {
 		return nil, err
 	}

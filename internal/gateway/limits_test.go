@@ -140,7 +140,7 @@ func TestASlowSenderIsTimedOut(t *testing.T) {
 	for _, sent := range []string{"POST /v1/chat/completions HTTP/1.1\r\nHo", head(100, "") + "{", head(1<<20, "") + "{"} {
 		wantError(t, g.dial().send(sent).reply(), http.StatusRequestTimeout, "request_timeout", "200ms")
 	}
-	wantError(t, g.dial().send("nonsense\r\n\r\n").reply(), http.StatusBadRequest, "invalid_http", "HTTP/1.1")
+	wantError(t, g.dial().send("nonsense\r\n\r\n").reply(), http.StatusBadRequest, "invalid_http", "not valid HTTP")
 
 	stalled, sender := io.Pipe()
 	defer func() { _ = sender.Close() }()
@@ -212,17 +212,45 @@ func TestAPanicFailsOneRequest(t *testing.T) {
 	}
 }
 
-func TestASlowReaderIsDropped(t *testing.T) {
-	t.Parallel()
-	gone := make(chan struct{})
-	a := newMock(t, func(c call) {
-		for event := tokenEvent(strings.Repeat("a", 64<<10)); c.Context().Err() == nil; {
-			c.events(event)
+func TestASlowReaderIsDroppedAndItsReplicaNotBlamed(t *testing.T) {
+	eachFront(t, func(t *testing.T, start func(*setup) *running) {
+		gone := make(chan struct{})
+		a := newMock(t, func(c call) {
+			for event := tokenEvent(strings.Repeat("a", 64<<10)); c.Context().Err() == nil; {
+				c.events(event)
+			}
+			close(gone)
+		})
+		g := start(over(a).with(func(s *setup) { s.Timeouts.Write, s.Health.FreezeAfter = 2*time.Second, 500*time.Millisecond }))
+		g.stream(chat("hi"))
+		if await(t, "the backend is released", gone); strings.Contains(g.log.String(), "frozen") {
+			t.Errorf("logged %s", g.log.String())
 		}
-		close(gone)
 	})
-	g := over(a).with(func(s *setup) { s.Timeouts.Write = 200 * time.Millisecond }).start(t)
-	body := streamed(chat("hi"))
-	g.dial().send(head(len(body), "") + body)
-	await(t, "the backend is released", gone)
+}
+
+func TestClientsBeyondTheLimitWaitTheirTurn(t *testing.T) {
+	t.Parallel()
+	g := over(newMock(t, call.answer)).with(func(s *setup) { s.Limits.Connections = 1 }).start(t)
+	first := g.dial()
+	g.awaitMetric(1, "client_connections")
+	second := g.dial().send(head(len(chat("hi")), "") + chat("hi"))
+	if g.metric("client_connections") != 1 || g.metric("requests_total") != 0 {
+		t.Error("the second was taken")
+	}
+	if _ = first.Close(); second.reply().status != http.StatusOK {
+		t.Error("the second was not served")
+	}
+}
+
+func TestHeadersPassAsSentOrNotAtAll(t *testing.T) {
+	t.Parallel()
+	a := newMock(t, call.answer)
+	g := over(a).start(t)
+	body := chat("hi")
+	wantError(t, g.dial().send(head(len(body), "X Y: 1\r\n")+body).reply(), http.StatusBadRequest, "invalid_http", "headers")
+	g.dial().send(head(len(body), "Cookie: a=\"b c\"\r\nConnection: keep-alive\r\nconnection: x-hop\r\nX-Hop: 1\r\n") + body).reply()
+	if h := a.last().Header; h.Get("Cookie") != `a="b c"` || h.Get("X-Hop") != "" {
+		t.Errorf("the backend got %v", h)
+	}
 }

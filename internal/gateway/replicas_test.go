@@ -246,5 +246,6 @@ func TestCORSIsTheGatewaysToGrant(t *testing.T) {
 	if r := preflight(app); r.status != http.StatusNoContent || r.header.Get("Access-Control-Allow-Headers") != "authorization" {
 		t.Errorf("the preflight gave %+v", r)
 	}
+	wantError(t, g.post(chat("hi"), "Origin", "https://other.example", "Content-Type", "text/plain"), http.StatusForbidden, "origin_not_allowed", "other.example")
 	wantError(t, preflight("https://other.example"), http.StatusForbidden, "origin_not_allowed", "cors.origins")
 }

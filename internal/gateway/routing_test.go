@@ -127,6 +127,19 @@ func TestABurstSplitsEvenlyAlsoJustAfterAReplicaJoins(t *testing.T) {
 	burst(mocks)
 }
 
+func TestLeastRequestsTakesTheEmptiestReplica(t *testing.T) {
+	t.Parallel()
+	busy, free := newMock(t, heldUntil(nil)), newMock(t, call.answer)
+	g := over(busy, free).with(func(s *setup) { s.Policy, s.Log.Format = "least-requests", "json" }).start(t)
+	defer g.stream(chat("stays on the first")).hangUp()
+	for range 5 {
+		if r := g.ok(chat("hi")); r.replica() != free.name() {
+			t.Error("the busy replica was chosen")
+		}
+	}
+	eventually(t, "the log is JSON", func() bool { return strings.Contains(g.log.String(), `"policy":"least-requests"`) })
+}
+
 func TestTheTTFTClockStopsAtTheFirstGeneratedToken(t *testing.T) {
 	t.Parallel()
 	const thinksAfter = 400 * time.Millisecond

@@ -168,7 +168,14 @@ func TestAbortedStreamsNeverMixWithOthers(t *testing.T) {
 	t.Parallel()
 	const events = 10
 	g := over(newMock(t, func(c call) {
-		for range events {
+		for i := range events {
+			if i == events/2 && c.Header.Get("X-Fail") != "" {
+				// The gateway stops reading here while its client is still there, with more on the way.
+				c.events(`data: {"error":"boom"}` + "\n\n")
+			}
+			if i == events/2 {
+				c.work(10 * time.Millisecond)
+			}
 			c.events(tokenEvent(c.Header.Get("X-Tag")))
 		}
 		c.events(finishEvent, doneEvent)
@@ -180,11 +187,55 @@ func TestAbortedStreamsNeverMixWithOthers(t *testing.T) {
 				if r := g.ok(streamed(chat("hi")), "X-Tag", tag); r.body != strings.Repeat(tokenEvent(tag), events)+finishEvent+doneEvent {
 					t.Errorf("%s got %q", tag, r.body)
 				}
+			} else if i%4 < 2 {
+				g.post(streamed(chat("hi")), "X-Tag", tag, "X-Fail", "1")
 			} else if response, err := g.open(t.Context(), http.MethodPost, chatPath, streamed(chat("hi")), "X-Tag", tag); err == nil {
 				_ = response.Body.Close()
 			}
 		}
 	})()
+	if failed := g.metric("failed_attempts_total"); failed > 0 {
+		t.Errorf("%v attempts met a connection in a bad state", failed)
+	}
+}
+
+func TestABodyThatEndsByClosingIsWholeOnlyIfItsContentIs(t *testing.T) {
+	t.Parallel()
+	closing := func(contentType, body string) func(call) {
+		return func(c call) {
+			conn, _, _ := c.w.(http.Hijacker).Hijack()
+			_, _ = io.WriteString(conn, "HTTP/1.0 200 OK\r\nContent-Type: "+contentType+"\r\n\r\n"+body)
+			_ = conn.Close()
+		}
+	}
+	a := newMock(t, nil)
+	g := over(a).start(t)
+	a.does(closing("application/json", chatReply))
+	g.ok(chat("hi"))
+	a.does(closing("text/event-stream", tokenEvent("hi")+finishEvent+doneEvent))
+	g.ok(streamed(chat("hi")))
+	a.does(closing("application/json", chatReply[:30]))
+	wantError(t, g.post(chat("hi")), http.StatusBadGateway, "replica_failed", "breaks off")
+	a.does(closing("text/event-stream", tokenEvent("hi")+finishEvent))
+	if r := g.post(streamed(chat("hi"))); r.err == nil {
+		t.Errorf("a stream with no marked end passed for whole: %+v", r)
+	}
+}
+
+func TestAnErrorAfterAPingQuotesTheBackend(t *testing.T) {
+	t.Parallel()
+	pinged := make(chan struct{})
+	g := over(newMock(t, func(c call) {
+		c.until(pinged)
+		c.json(http.StatusBadRequest, `{"error":{"message":"private words"}}`)
+	})).with(func(s *setup) { s.Timeouts.Ping = time.Millisecond }).start(t)
+	f := g.stream(chat("hi"))
+	close(pinged)
+	rest, err := f.rest()
+	eventually(t, "it is logged", func() bool { return strings.Contains(g.log.String(), "replica_refused") })
+	if err == nil || !strings.Contains(rest, "private words") || strings.Contains(g.log.String(), "private") {
+		t.Errorf("got %q (%v), and logged %s", rest, err, g.log.String())
+	}
 }
 
 func TestACutStreamNeverLooksComplete(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 )
 
 // An Error is a failure that the gateway reports itself, in OpenAI's shape.
@@ -12,6 +13,8 @@ type Error struct {
 	Status int
 	// Code names the cause for programs and metrics, and Message for people.
 	Code, Message string
+	// Quote is a backend's own words. They may repeat the prompt, so they go to the client and to no log.
+	Quote string
 }
 
 // Errorf returns an Error with a formatted message.
@@ -40,7 +43,7 @@ func (e *Error) detail() errorDetail {
 	} else if e.Status >= http.StatusInternalServerError {
 		kind = "server_error"
 	}
-	return errorDetail{Message: e.Message, Type: kind, Code: e.Code}
+	return errorDetail{Message: strings.TrimSpace(e.Message + " " + e.Quote), Type: kind, Code: e.Code}
 }
 
 // Body returns the error as a JSON reply.

@@ -14,15 +14,27 @@ type Reply struct {
 	ResponseID string
 }
 
-// ScanReply reads a whole JSON answer. What it cannot read stays zero.
-func ScanReply(body []byte) (reply Reply) {
-	reply.scanObject(&cursor{data: body})
-	return reply
+// A Document is a whole JSON answer. What could not be read is zero.
+type Document struct {
+	Reply
+	// Broken is set if it is not JSON to its end.
+	Broken bool
+	// Failed is set if it is an error and nothing else, whatever its status said.
+	Failed bool
+}
+
+// ScanReply reads a JSON answer.
+func ScanReply(body []byte) (d Document) {
+	c := cursor{data: body}
+	d.Failed = d.scanObject(&c)
+	c.end()
+	d.Broken = c.err != nil
+	return d
 }
 
 // ScanEnds reads an answer too large to keep, from its first and last bytes.
 func ScanEnds(first, last []byte) Reply {
-	reply := ScanReply(first)
+	reply := ScanReply(first).Reply
 	// Inside a string the quotes would be escaped, so this can only be a key.
 	if at := bytes.LastIndex(last, []byte(`"usage":`)); at >= 0 {
 		reply.scanUsage(&cursor{data: last, pos: at + len(`"usage":`)})
@@ -30,13 +42,15 @@ func ScanEnds(first, last []byte) Reply {
 	return reply
 }
 
-func (r *Reply) scanObject(c *cursor) {
+func (r *Reply) scanObject(c *cursor) (onlyError bool) {
 	var id []byte
-	isResponse := false
+	var isResponse, hasError bool
 	for key := range c.members {
 		switch string(key) {
 		case "id":
 			id = c.text()
+		case "error":
+			hasError = !isEmpty(c.skip())
 		case "object":
 			isResponse = string(c.text()) == "response"
 		default:
@@ -46,6 +60,7 @@ func (r *Reply) scanObject(c *cursor) {
 	if id, ok := unescape(id); ok && len(id) <= maxNameBytes && (isResponse || bytes.HasPrefix(id, []byte("resp"))) {
 		r.ResponseID = string(id)
 	}
+	return hasError && id == nil
 }
 
 // scanAccount reads the member at the cursor if it is one in which engines account for a request.

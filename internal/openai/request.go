@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -187,5 +189,33 @@ func (r *Request) CheckStrings() error {
 		return errors.New("it is not UTF-8")
 	}
 	var anything struct{}
-	return json.Unmarshal(r.body, &anything)
+	if err := json.Unmarshal(r.body, &anything); err != nil {
+		return err
+	}
+	return checkSurrogates(r.body)
+}
+
+// checkSurrogates finds half of a pair, which is what is left when a client cuts an emoji in two.
+// The body must be valid JSON.
+func checkSurrogates(body []byte) error {
+	unit := func(at int) rune {
+		if !bytes.HasPrefix(body[at:], []byte(`\u`)) {
+			return 0
+		}
+		n, _ := strconv.ParseUint(string(body[at+2:at+6]), 16, 16)
+		return rune(n)
+	}
+	for at := 0; at < len(body); at++ {
+		if body[at] != '\\' {
+			continue
+		}
+		if first := unit(at); utf16.IsSurrogate(first) {
+			if utf16.DecodeRune(first, unit(at+6)) == utf8.RuneError {
+				return fmt.Errorf("the escape at byte %d is half of a surrogate pair", at)
+			}
+			at += 6
+		}
+		at++
+	}
+	return nil
 }

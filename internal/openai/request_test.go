@@ -75,6 +75,16 @@ func TestBadBodiesNameTheCause(t *testing.T) {
 	}
 }
 
+func TestBrokenStringsAreFoundOnDemand(t *testing.T) {
+	for text, ok := range map[string]bool{
+		`\ud83d\ude00 \\ud83d \u00e9`: true, `\ud83d`: false, `\ude00\ud83d`: false, `\ud83d\n`: false, `\x`: false, "\xff": false, "\n": false,
+	} {
+		if err := scan(t, `{"prompt":"`+text+`"}`).CheckStrings(); (err == nil) != ok {
+			t.Errorf("%q: %v", text, err)
+		}
+	}
+}
+
 func TestTokenIDsAreCounted(t *testing.T) {
 	for prompt, want := range map[string]int{
 		`[5,6,7]`: 3, `[[5],[6]]`: 2, `["a","b"]`: 0, `"5"`: 0, "[" + strings.Repeat("12345,", 7999) + "1]": 8000,
@@ -172,7 +182,7 @@ func FuzzScan(f *testing.F) {
 			return
 		}
 		r.Digest(new(kvtier.Hasher), "m")
-		if err := r.CheckStrings(); (err == nil) != valid {
+		if err := r.CheckStrings(); (err == nil) != valid && (!valid || !strings.Contains(err.Error(), "surrogate")) {
 			t.Fatalf("CheckStrings says %v, but valid is %v", err, valid)
 		}
 		if !valid {

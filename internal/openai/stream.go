@@ -15,8 +15,8 @@ type Stream struct {
 	DropUsage bool
 
 	Reply
-	// Events counts the events with data, and Tokens those that carry something generated.
-	// Roles, pings and announcements do not.
+	// Events counts the events that are not pings, and Tokens those that carry something generated.
+	// Roles and announcements do not.
 	Events, Tokens int
 	// Finished is set by a finish reason, and Done by the event that closes the stream.
 	Finished, Done bool
@@ -65,18 +65,18 @@ func (s *Stream) Feed(data []byte) (ready []byte, err error) {
 	return ready, nil
 }
 
-// End is for when the body has ended in good order. It reports whether the answer is whole, and returns
-// a last event that lacked only its blank line.
-func (s *Stream) End() (last []byte, whole bool) {
+// End is for when the body has ended. It reports whether the answer is whole, and returns a last event
+// that lacked only its blank line. A finish reason suffices only if HTTP marked the end too.
+func (s *Stream) End(marked bool) (last []byte, whole bool) {
 	last, s.partial = s.partial, nil
 	s.inspect(last)
-	if s.Failed || !s.Done && (!s.Finished || len(bytes.TrimSpace(last)) > 0) {
+	if s.Failed || !s.Done && (!s.Finished || !marked || len(bytes.TrimSpace(last)) > 0) {
 		return nil, false
 	}
 	return last, true
 }
 
-// ErrorStatus returns the HTTP status that the engine gave in its error event, or else 502.
+// ErrorStatus returns the HTTP status that the engine gave in its error event, or else 500.
 func (s *Stream) ErrorStatus() int {
 	c := cursor{data: s.Error}
 	for key := range c.members {
@@ -92,7 +92,7 @@ func (s *Stream) ErrorStatus() int {
 			}
 		}
 	}
-	return http.StatusBadGateway
+	return http.StatusInternalServerError
 }
 
 // inspect reads one event, and reports whether it holds usage and no choice.
@@ -109,7 +109,8 @@ func (s *Stream) inspect(event []byte) (onlyUsage bool) {
 	}
 
 	var known, token, hasUsage bool
-	choices := 0
+	choices, finished := 0, s.Finished
+	s.Finished = false
 	c := cursor{data: data}
 	for key := range c.members {
 		switch string(key) {
@@ -139,6 +140,7 @@ func (s *Stream) inspect(event []byte) (onlyUsage bool) {
 	if !s.Failed && (token || !known && !hasUsage) {
 		s.Tokens++
 	}
+	s.Finished = s.Finished || finished && !token // a later token is another choice's
 	return hasUsage && choices == 0 && !s.Failed
 }
 
@@ -168,6 +170,8 @@ func (s *Stream) inspectType(name []byte) (token bool) {
 	switch string(name) {
 	case "response.completed", "response.incomplete", "message_stop", "transcript.text.done", "speech.audio.done":
 		s.Done = true
+	case "ping":
+		s.Events-- // Messages' own kind of comment
 	case "response.failed", "error":
 		s.Failed = true
 	}

@@ -16,7 +16,7 @@ func follow(s *Stream, body string, piece int) (string, bool) {
 		ready, _ := s.Feed(data)
 		out = append(out, ready...)
 	}
-	last, whole := s.End()
+	last, whole := s.End(true)
 	return string(append(out, last...)), whole
 }
 
@@ -43,7 +43,7 @@ func TestRealEnginesRepliesAreUnderstood(t *testing.T) {
 		"ollama/chat_stream_usage":        {16, 0, 12},
 	} {
 		_, body := captures.Read(t, name)
-		reply := ScanReply(body)
+		reply := ScanReply(body).Reply
 		if strings.Contains(name, "stream") {
 			var s Stream
 			if out, whole := follow(&s, string(body), 100); out != string(body) || !whole {
@@ -96,6 +96,7 @@ func TestOnlyAProperEndIsWhole(t *testing.T) {
 		{"cut inside the usage", finish + usage[:20], finish, false},
 		{"error, then DONE", think + failure + done, think + failure, false},
 		{"old error field", think + "error: {}\n\n" + done, think + "error: {}\n\n", false},
+		{"one choice finished, another not", finish + think, finish + think, false},
 		{"finish reason alone", think + finish, think + finish, true},
 		{"DONE without its blank line", think + "data: [DONE]", think + "data: [DONE]", true},
 	} {

@@ -32,10 +32,21 @@ func (x *exchange) appendCORS(fields []field) []field {
 	return fields
 }
 
+// isForged reports whether a page of some other origin has posted in one of the ways that a browser
+// allows without asking first. The page could not read the answer, but the request would run.
+func (x *exchange) isForged() bool {
+	return x.method == http.MethodPost && !hasPrefixFold(x.header.get("Content-Type"), "application/json") &&
+		x.header.get("Origin") != nil && x.allowedOrigin() == nil && string(x.header.get("Sec-Fetch-Site")) != "same-origin"
+}
+
+func (x *exchange) errOrigin() *openai.Error {
+	return openai.Errorf(http.StatusForbidden, "origin_not_allowed", "The origin %.200q is not listed in cors.origins.", x.header.get("Origin"))
+}
+
 func (x *exchange) answerPreflight() *openai.Error {
 	x.record.Route = "preflight"
 	if x.allowedOrigin() == nil {
-		return openai.Errorf(http.StatusForbidden, "origin_not_allowed", "The origin %.200q is not listed in cors.origins.", x.header.get("Origin"))
+		return x.errOrigin()
 	}
 	x.out.send(http.StatusNoContent, []field{
 		newField("Access-Control-Allow-Methods", "GET, POST, DELETE"),

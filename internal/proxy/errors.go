@@ -17,8 +17,9 @@ const statusClientGone = 499
 var (
 	errClientGone   = openai.Errorf(statusClientGone, "client_gone", "The client closed the connection.")
 	errShuttingDown = openai.Errorf(http.StatusServiceUnavailable, "shutting_down", "The gateway is shutting down.")
-	errFrozen       = openai.Errorf(http.StatusServiceUnavailable, "replica_frozen", "The replica has frozen, and no other could take the request.")
+	errFrozen       = openai.Errorf(http.StatusServiceUnavailable, "replica_frozen", "Nothing advances on the replica that had the request.")
 	errInternal     = openai.Errorf(http.StatusInternalServerError, "internal_error", "The gateway hit a bug on this request. Its log has the details.")
+	errMalformed    = openai.Errorf(http.StatusBadRequest, "invalid_http", "The request's line or one of its headers is not valid HTTP.")
 	errNeedsTLS     = openai.Errorf(http.StatusBadRequest, "tls_required", "This port takes only HTTPS.")
 	errHeaderSize   = openai.Errorf(http.StatusRequestHeaderFieldsTooLarge, "headers_too_large", "The request's headers are over the limit of 64 KiB.")
 )

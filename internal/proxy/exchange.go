@@ -42,14 +42,14 @@ type exchange struct {
 // scratch is what a request needs only while it can still be retried. A long stream does without it.
 type scratch struct {
 	body    []byte
-	header  header
+	header  header // the request's
 	request openai.Request
 	hasher  kvtier.Hasher
 	// What is sent to a replica, and what is kept back of its answer.
 	head  []byte
 	parts [][]byte
 	held  []byte
-	reply []field
+	reply header
 }
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
@@ -89,6 +89,10 @@ func (x *exchange) run(ctx context.Context) *openai.Error {
 	switch {
 	case x.Config.TLS.Only && !x.secure:
 		return errNeedsTLS
+	case !x.wellFormed():
+		return errMalformed
+	case x.isForged():
+		return x.errOrigin()
 	case x.method == http.MethodOptions && x.header.get("Access-Control-Request-Method") != nil:
 		return x.answerPreflight()
 	case path == modelsPath || strings.HasPrefix(path, modelsPath+"/"):
@@ -178,15 +182,10 @@ func (x *exchange) scanBody(ctx context.Context) (failure *openai.Error) {
 }
 
 func (x *exchange) findOwner(responseID string) *openai.Error {
-	owner := x.Dispatcher.Owner(responseID)
-	if owner == nil {
-		owner = x.Table().OnlyReplica()
-	}
-	if owner == nil || !x.Table().Has(owner) {
+	if x.ticket.Owner = x.Table().Owner(x.Dispatcher.Owner(responseID)); x.ticket.Owner == nil {
 		return openai.Errorf(http.StatusNotFound, "response_not_found",
 			"No replica is known to hold the response %q. It was not made through this gateway, or its replica is gone.", responseID)
 	}
-	x.ticket.Owner = owner
 	return nil
 }
 
@@ -230,8 +229,7 @@ func (x *exchange) releaseRequest() {
 
 	s.request.Reset()
 	clear(s.parts)
-	clear(s.reply)
-	s.body, s.header = nil, s.header.emptied()
+	s.body, s.header, s.reply = nil, s.header.emptied(), s.reply.emptied()
 	if cap(s.held) <= keptBytes {
 		scratches.Put(s)
 	}

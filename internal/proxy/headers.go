@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/headway-gateway/headway/internal/openai"
 	"github.com/headway-gateway/headway/internal/upstream"
@@ -26,7 +27,7 @@ var (
 	predictedName = []byte("X-Headway-Predicted-Ttft-Ms")
 )
 
-// A header is a copy of a request's fields.
+// A header is a copy of some fields.
 type header struct {
 	fields []field
 	text   []byte
@@ -36,8 +37,7 @@ func (h *header) emptied() header { return header{h.fields[:0], h.text[:0]} }
 
 func (h *header) get(name string) []byte { return (&upstream.Head{Fields: h.fields}).Get(name) }
 
-func (s *scratch) addField(name, value []byte) {
-	h := &s.header
+func (h *header) add(name, value []byte) {
 	start := len(h.text)
 	h.text = append(append(h.text, name...), value...)
 	h.fields = append(h.fields, field{Name: h.text[start : start+len(name)], Value: h.text[start+len(name):]})
@@ -54,8 +54,25 @@ var droppedFromRequests = []string{
 	"Host", "Expect", "Accept-Encoding", "Content-Encoding", "X-Prefiller-Host-Port", "X-Kv-Cache-Source-Host-Port",
 }
 
+// wellFormed keeps out what a backend might read as a different request.
+func (x *exchange) wellFormed() bool {
+	return !strings.ContainsFunc(x.target, func(r rune) bool { return r <= ' ' || r == 0x7f }) &&
+		!slices.ContainsFunc(x.header.fields, func(f field) bool { return !f.Valid() })
+}
+
+// connectionTokens returns the names of further fields that belong to the connection.
+func connectionTokens(fields []field) (list []byte) {
+	for _, f := range fields {
+		if f.Is("Connection") && !bytes.EqualFold(f.Value, []byte("keep-alive")) {
+			list = append(append(list, f.Value...), ',')
+		}
+	}
+	return list
+}
+
 func isEndToEnd(f field, connection []byte) bool {
-	return !slices.ContainsFunc(hopFields, f.Is) && !hasPrefixFold(f.Name, "X-Headway-") && !upstream.HasToken(connection, f.Name)
+	return !slices.ContainsFunc(hopFields, f.Is) && !hasPrefixFold(f.Name, "X-Headway-") &&
+		(connection == nil || !upstream.HasToken(connection, f.Name))
 }
 
 // writeRequest lays the request for one backend out in x.parts.
@@ -64,7 +81,7 @@ func (x *exchange) writeRequest(target upstream.Target, edits openai.Edits) {
 	head = append(append(append(head, ' '), target.Prefix...), x.target...)
 	head = append(append(head, " HTTP/1.1\r\nHost: "...), target.Host...)
 
-	connection, originAllowed := x.header.get("Connection"), x.allowedOrigin() != nil
+	connection, originAllowed := connectionTokens(x.header.fields), x.allowedOrigin() != nil
 	for _, f := range x.header.fields {
 		switch {
 		case !isEndToEnd(f, connection) || slices.ContainsFunc(droppedFromRequests, f.Is):
@@ -92,27 +109,20 @@ func (x *exchange) writeRequest(target upstream.Target, edits openai.Edits) {
 
 // setReplyFields copies a replica's fields into x.reply, since its connection may be reused before they are sent.
 func (x *exchange) setReplyFields(fields []field, isEvents bool) {
-	x.reply = x.reply[:0]
-	text := x.head[:0]
-	add := func(name, value []byte) {
-		start := len(text)
-		text = append(append(text, name...), value...)
-		x.reply = append(x.reply, field{Name: text[start : start+len(name)], Value: text[start+len(name):]})
-	}
-	connection := (&upstream.Head{Fields: fields}).Get("Connection")
+	x.reply = x.reply.emptied()
+	connection := connectionTokens(fields)
 	for _, f := range fields {
 		// CORS is the gateway's to decide; engines tend to allow everyone.
 		if isEndToEnd(f, connection) && !hasPrefixFold(f.Name, "Access-Control-") && !f.Is("Date") && !f.Is("X-Accel-Buffering") {
-			add(f.Name, f.Value)
+			x.reply.add(f.Name, f.Value)
 		}
 	}
 	if isEvents {
-		x.reply = append(x.reply, noBuffering)
+		x.reply.add(noBuffering.Name, noBuffering.Value)
 	}
 	var number [24]byte
-	add(replicaName, []byte(x.record.Replica))
-	add(predictedName, strconv.AppendInt(number[:0], max(x.record.Predicted.Milliseconds(), 1), 10))
-	x.head = text
+	x.reply.add(replicaName, []byte(x.record.Replica))
+	x.reply.add(predictedName, strconv.AppendInt(number[:0], max(x.record.Predicted.Milliseconds(), 1), 10))
 }
 
 // ownFields returns what every reply gets.

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"math/bits"
 	"net"
-	"net/http"
 	"os"
 	"strconv"
 	"sync"
@@ -75,8 +74,8 @@ func (s *Server) newHTTP1Exchange(ctx *fasthttp.RequestCtx) *exchange {
 	x.http1 = http1Client{ctx: ctx, conn: c}
 	x.out.client = &x.http1
 	x.method, x.target = string(header.Method()), string(header.RequestURI())
-	for name, value := range header.All() {
-		x.addField(name, value)
+	for name, value := range header.AllInOrder() { // as sent; All would rewrite cookies
+		x.header.add(name, value)
 	}
 	return x
 }
@@ -108,7 +107,7 @@ func (s *Server) refuseHTTP1(ctx *fasthttp.RequestCtx, err error) {
 	case c.readErr != nil:
 		refusal = errClientGone
 	default: // fasthttp's own text may quote headers
-		refusal = openai.Errorf(http.StatusBadRequest, "invalid_http", "The request is not valid HTTP/1.1.")
+		refusal = errMalformed
 	}
 	c.lingering = c.readErr == nil
 	s.newHTTP1Exchange(ctx).refuse(refusal)

@@ -86,12 +86,15 @@ func (c http2Conn) Close() error { c.closed(); return nil }
 func (s *Server) serveHTTP2(w http.ResponseWriter, r *http.Request) {
 	client := &http2Client{w: w, control: http.NewResponseController(w), patience: s.Config.Timeouts.Write}
 	client.body.budget = &s.bodies
+	if s.draining.Load() {
+		w.Header().Set("Connection", "close") // net/http makes it a GOAWAY
+	}
 	x := s.newExchange(&client.body, r.Context().Value(connKey{}).(*conn).secure)
 	x.out.client, x.method, x.target = client, r.Method, r.RequestURI
 	headerBytes := len(r.RequestURI)
 	for name, values := range r.Header {
 		for _, value := range values {
-			x.addField([]byte(name), []byte(value))
+			x.header.add([]byte(name), []byte(value))
 			headerBytes += len(name) + len(value) + len(": \r\n")
 		}
 	}

@@ -27,25 +27,26 @@ const (
 func (a *attempt) relay() *failure {
 	contentType, encoded := a.reply.Get("Content-Type"), len(a.reply.Get("Content-Encoding")) > 0
 	isEvents := a.reply.Status == http.StatusOK && !encoded && hasPrefixFold(contentType, "text/event-stream")
+	isJSON := !encoded && hasPrefixFold(contentType, "application/json")
 	a.setReplyFields(a.reply.Fields, isEvents)
 	a.held = a.held[:0]
 	switch {
 	case isEvents:
 		return a.relayEvents()
-	case a.reply.Status >= http.StatusBadRequest || hasPrefixFold(contentType, "application/json"):
-		return a.relayDocument(maxHeldBytes)
-	case a.reply.Length >= 0 && a.reply.Length <= maxHeldBytes:
-		return a.relayDocument(maxHeldBytes)
+	case isJSON && !a.reply.Framed(): // only reading it to its end shows whether it was cut
+		return a.relayDocument(openai.MaxEventBytes, isJSON)
+	case isJSON || a.reply.Status >= http.StatusBadRequest || 0 <= a.reply.Length && a.reply.Length <= maxHeldBytes:
+		return a.relayDocument(maxHeldBytes, isJSON)
 	}
-	return a.relayDocument(0)
+	return a.relayDocument(0, isJSON)
 }
 
 // relayDocument passes the body on whole if it ends within limit, and else as it comes.
-func (a *attempt) relayDocument(limit int) *failure {
+func (a *attempt) relayDocument(limit int, isJSON bool) *failure {
 	for len(a.held) <= limit {
 		data, err := a.reply.Next()
 		if errors.Is(err, io.EOF) {
-			return a.deliver()
+			return a.deliver(isJSON)
 		} else if err != nil {
 			return a.broken(err)
 		}
@@ -82,14 +83,17 @@ func keepTail(tail, data []byte) []byte {
 	return append(tail[:0], tail[max(len(tail)-endBytes, 0):]...)
 }
 
-func (a *attempt) deliver() *failure {
-	if a.reply.Status >= http.StatusBadRequest {
+func (a *attempt) deliver(isJSON bool) *failure {
+	document := openai.ScanReply(a.held)
+	switch {
+	case a.reply.Status >= http.StatusBadRequest || document.Failed:
 		return a.judge()
+	case isJSON && document.Broken && !a.reply.Framed():
+		return a.broken(errors.New("its JSON breaks off"))
 	}
-	reply := openai.ScanReply(a.held)
-	a.noteResponseID(reply.ResponseID)
-	a.complete(reply)
-	if !a.out.send(a.reply.Status, a.scratch.reply, a.held) {
+	a.noteResponseID(document.ResponseID)
+	a.complete(document.Reply)
+	if !a.out.send(a.reply.Status, a.scratch.reply.fields, a.held) {
 		return notAStream
 	}
 	return nil
@@ -155,7 +159,7 @@ func (a *attempt) nextEvents(stream *openai.Stream) ([]byte, error) {
 		return nil, err
 	}
 	// Audio has no last event that all engines agree on, so there HTTP's own end has to do.
-	last, whole := stream.End()
+	last, whole := stream.End(a.reply.Framed())
 	if !whole && (a.route.Generates || !a.reply.Framed() || stream.Failed) {
 		return nil, errCutShort
 	}
@@ -184,7 +188,7 @@ func (a *attempt) awaitFirstToken(stream *openai.Stream) *failure {
 		}
 		a.held = append(a.held, ready...)
 		// A background job is known by its id long before its first token, and is never sent twice.
-		if a.atMostOnce || a.ticket.Owner != nil && !a.route.Generates {
+		if a.atMostOnce && stream.ResponseID != "" || a.ticket.Owner != nil && !a.route.Generates {
 			break
 		}
 	}
@@ -212,7 +216,7 @@ func (a *attempt) begin(isEvents, token bool) *failure {
 		a.record.TTFT = now.Sub(a.arrived)
 		a.Recorder.FirstToken(a.record.Model, a.record.TTFT, now.Sub(a.sentAt), a.lease.PredictedTTFT())
 	}
-	if !a.out.begin(a.reply.Status, a.scratch.reply, isEvents) {
+	if !a.out.begin(a.reply.Status, a.scratch.reply.fields, isEvents) {
 		return notAStream
 	}
 	err := a.out.write(a.held)

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/valyala/fasthttp"
@@ -70,7 +71,7 @@ type Server struct {
 func Start(listener net.Listener, options Options) (*Server, error) {
 	s := &Server{
 		Options: options, listener: listener, conns: map[*conn]struct{}{},
-		slots:    make(chan struct{}, options.Config.Limits.Connections),
+		slots:    make(chan struct{}, connectionLimit(options)),
 		decoders: make(chan struct{}, maxDecoders),
 		warnings: rate.NewLimiter(10, 100),
 	}
@@ -92,6 +93,18 @@ func Start(listener net.Listener, options Options) (*Server, error) {
 	s.http1, s.http2 = s.newHTTP1(), s.startHTTP2()
 	s.open.Go(s.accept)
 	return s, nil
+}
+
+// connectionLimit leaves each client a descriptor for its replica, and some over for probes and files.
+func connectionLimit(options Options) int {
+	wanted := options.Config.Limits.Connections
+	var files syscall.Rlimit
+	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) != nil || files.Cur/20*9 >= uint64(wanted) {
+		return wanted
+	}
+	allowed := max(int(files.Cur/20*9), 1)
+	options.Log.Info("the limit on open files allows fewer clients than limits.connections", "clients", allowed, "files", files.Cur)
+	return allowed
 }
 
 // BodyBytes returns the memory that request bodies hold now.
@@ -144,7 +157,9 @@ func (s *Server) serve(tcp *net.TCPConn) {
 
 	isHTTP2, err := c.negotiate()
 	switch {
-	case err != nil || s.closing.Load():
+	case err != nil:
+		s.Log.Debug("connection ended before a request", "from", tcp.RemoteAddr(), "cause", err)
+	case s.closing.Load():
 	case isHTTP2:
 		s.http2.serve(c)
 	default:

@@ -133,9 +133,21 @@ func (r *Recorder) logAccess(record *Record) {
 	)
 }
 
-// Forget drops the series of a replica that has left, so that churn does not grow them without end.
-func (r *Recorder) Forget(replica string) {
-	for _, counters := range []*prometheus.CounterVec{r.requests, r.retries, r.promptTokens, r.cachedTokens, r.outputTokens} {
-		counters.DeletePartialMatch(prometheus.Labels{"replica": replica})
+// ForgetReplica drops the series of a replica that has left, so that churn does not grow them without end.
+func (r *Recorder) ForgetReplica(name string) { r.forget(prometheus.Labels{"replica": name}) }
+
+// ForgetModel does the same for a model or an adapter.
+func (r *Recorder) ForgetModel(name string) {
+	r.forget(prometheus.Labels{"model": name})
+	if r.tracer != nil {
+		r.tracer.forget(name)
+	}
+}
+
+func (r *Recorder) forget(labels prometheus.Labels) {
+	for _, series := range []interface{ DeletePartialMatch(prometheus.Labels) int }{
+		r.requests, r.retries, r.promptTokens, r.cachedTokens, r.outputTokens, r.ttft, r.tokenGap, r.duration, r.queued, r.predictionError,
+	} {
+		series.DeletePartialMatch(labels)
 	}
 }

@@ -74,3 +74,9 @@ func (t *Tracer) blocksFor(r *Record) int {
 	t.blocksPerID[r.Model] = max(int(math.Round(bytesPerToken*TraceBlockTokens/kvtier.BlockBytes)), 1)
 	return t.blocksPerID[r.Model]
 }
+
+func (t *Tracer) forget(model string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.blocksPerID, model)
+}

@@ -72,7 +72,7 @@ func (h *Head) parse(data []byte) error {
 	for line, data = cutLine(data); len(line) > 0; line, data = cutLine(data) {
 		name, value, found := bytes.Cut(line, []byte(":"))
 		f := Field{name, bytes.Trim(value, " \t")}
-		if !found || !valid(f) {
+		if !found || !f.Valid() {
 			return errors.New("its reply has a malformed header")
 		}
 		if err := h.noteFraming(f); err != nil {
@@ -128,7 +128,8 @@ func cutLine(data []byte) (line, rest []byte) {
 	return bytes.TrimSuffix(line, []byte("\r")), rest
 }
 
-func valid(f Field) bool {
+// Valid reports whether HTTP allows the name and the value.
+func (f Field) Valid() bool {
 	for _, b := range f.Name {
 		if !httpguts.IsTokenRune(rune(b)) {
 			return false

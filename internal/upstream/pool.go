@@ -12,6 +12,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/headway-gateway/headway/internal/socket"
@@ -32,6 +33,17 @@ const (
 type DialError struct{ error }
 
 func (e DialError) Unwrap() error { return e.error }
+
+// OursToMend reports whether this machine ran out of something, which says nothing of the backend.
+func (e DialError) OursToMend() bool {
+	return slices.ContainsFunc([]error{syscall.EMFILE, syscall.ENFILE, syscall.EADDRNOTAVAIL, syscall.ENOBUFS, syscall.ENOMEM},
+		func(shortage error) bool { return errors.Is(e, shortage) })
+}
+
+// A SendError means that the backend did not get the whole request, and so cannot have run it.
+type SendError struct{ error }
+
+func (e SendError) Unwrap() error { return e.error }
 
 // A Pool keeps the connections to one backend.
 type Pool struct {

@@ -47,7 +47,7 @@ func (r *Reply) exchange(ctx context.Context, request Request) error {
 	}
 	if err := r.readHead(); err != nil {
 		if sendErr != nil {
-			return sendErr
+			return SendError{sendErr}
 		}
 		return err
 	}

@@ -101,7 +101,7 @@ func send(ctx context.Context, transport http.RoundTripper, target Target, r *tr
 		if text, err = io.ReadAll(answer); response.StatusCode != http.StatusOK {
 			err = fmt.Errorf("%s: %.300q", response.Status, text)
 		}
-		reply, result.TTFT = openai.ScanReply(text), math.NaN()
+		reply, result.TTFT = openai.ScanReply(text).Reply, math.NaN()
 	}
 	result.Total = time.Since(start).Seconds()
 	result.Prompt, result.Cached, result.Output = reply.Usage.PromptTokens, reply.Usage.CachedTokens, reply.Usage.OutputTokens
@@ -120,7 +120,7 @@ func readStream(body io.Reader) (_ openai.Reply, firstToken time.Time, err error
 			firstToken = time.Now()
 		}
 	}
-	if _, whole := stream.End(); whole && !firstToken.IsZero() {
+	if _, whole := stream.End(errors.Is(err, io.EOF)); whole && !firstToken.IsZero() {
 		return stream.Reply, firstToken, nil
 	} else if errors.Is(err, io.EOF) {
 		err = errors.New("the stream ended without a finish reason")

@@ -68,7 +68,7 @@ func (h *Headway) Add(index int) {
 		h.dispatcher.Update(func(now time.Time, r *router.Router) {
 			r.Report(now, replica, router.Report{
 				Running: m.Running, Waiting: m.Waiting, KVUsage: m.KVUsage, HasKVUsage: true,
-				Progress: float64(m.Generated) + m.KVUsage, HasProgress: true,
+				Progress: float64(m.Generated + m.Prefilled), HasProgress: true,
 			})
 		})
 		return fleet.ScrapePause(interval, m.Running > 0, len(h.indexOf)).Seconds()

@@ -62,6 +62,7 @@ type Engine struct {
 	context    int
 	steps      int
 	generated  int
+	prefilled  int
 	noRoom     bool // the first waiting request did not fit, and nothing has been freed since
 }
 
@@ -110,7 +111,7 @@ func (e *Engine) StartStep() (seconds float64, repeats int) {
 		chunk := min(budget, r.Prompt-r.computed)
 		step.Prefilled += float64(chunk)
 		step.Attended += float64(chunk) * (float64(r.computed) + float64(chunk)/2)
-		r.computed, budget = r.computed+chunk, budget-chunk
+		r.computed, budget, e.prefilled = r.computed+chunk, budget-chunk, e.prefilled+chunk
 		for len(r.held) < min(r.computed/BlockTokens, len(r.Blocks)) {
 			r.held = append(r.held, e.cache.name(r.Blocks[len(r.held)]))
 		}
@@ -178,13 +179,14 @@ func (e *Engine) Holds(blocks []uint64) int {
 type Metrics struct {
 	Running, Waiting int
 	KVUsage          float64
-	Generated        int
+	// Generated and Prefilled count tokens since the start.
+	Generated, Prefilled int
 }
 
 // Metrics returns the current figures.
 func (e *Engine) Metrics() Metrics {
 	return Metrics{
 		Running: len(e.prefilling) + len(e.decoding), Waiting: len(e.waiting),
-		KVUsage: float64(e.cache.held) / float64(e.cache.capacity), Generated: e.generated,
+		KVUsage: float64(e.cache.held) / float64(e.cache.capacity), Generated: e.generated, Prefilled: e.prefilled,
 	}
 }

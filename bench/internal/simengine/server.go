@@ -117,8 +117,9 @@ func (s *Server) metrics(w http.ResponseWriter, _ *http.Request) {
 vllm:num_requests_waiting %d
 vllm:kv_cache_usage_perc %g
 vllm:generation_tokens_total %d
+vllm:prompt_tokens_total %d
 vllm:cache_config_info{block_size="%d",num_gpu_blocks="%d"} 1
-`, m.Running, m.Waiting, m.KVUsage, m.Generated, BlockTokens, s.engine.CacheTokens/BlockTokens)
+`, m.Running, m.Waiting, m.KVUsage, m.Generated, m.Prefilled, BlockTokens, s.engine.CacheTokens/BlockTokens)
 }
 
 type chatRequest struct {
