@@ -67,9 +67,9 @@ func (r chatRequest) body() object {
 	return body
 }
 
-func (g *gateway) chat(ctx context.Context, request chatRequest) answer {
+func (s *server) chat(ctx context.Context, request chatRequest) answer {
 	sent := time.Now()
-	response, err := send(ctx, http.MethodPost, g.url()+"/v1/chat/completions", request.body())
+	response, err := send(ctx, http.MethodPost, s.url()+"/v1/chat/completions", request.body())
 	if err != nil {
 		return answer{err: err}
 	}

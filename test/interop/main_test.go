@@ -1,6 +1,6 @@
 //go:build interop
 
-// Package interop tests the gateway's binary against real engines and SDKs.
+// Package interop tests the gateway's binary against real engines and SDKs, and measures it beside its peers.
 // The script test/interop/run installs those and runs these tests.
 package interop
 
@@ -25,6 +25,9 @@ func TestMain(m *testing.M) {
 }
 
 func buildAndRun(m *testing.M) (code int, err error) {
+	if gatewayBinary = os.Getenv("HEADWAY_BINARY"); gatewayBinary != "" {
+		return m.Run(), nil
+	}
 	dir, err := os.MkdirTemp("", "headway-interop-")
 	if err != nil {
 		return 0, err
@@ -51,4 +54,19 @@ func installed(t *testing.T, name string) string {
 		t.Fatalf("%s is not installed; use test/interop/run: %v", name, err)
 	}
 	return path
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// runStep runs a subtest, whose servers end with it, and goes no further if it fails.
+func runStep(t *testing.T, name string, step func(*testing.T)) {
+	t.Helper()
+	if !t.Run(name, step) {
+		t.FailNow()
+	}
 }

@@ -43,8 +43,7 @@ func startServer(t *testing.T, name, addr string, cmd *exec.Cmd) *server {
 	defer func() { _ = log.Close() }()
 
 	cmd.Stdout, cmd.Stderr = log, log
-	// The group takes in an engine's workers. Pdeathsig covers a test binary that times out.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	cmd.SysProcAttr = endsWithTests()
 	if err := cmd.Start(); err != nil {
 		t.Fatalf("starting %s: %v", name, err)
 	}
@@ -60,6 +59,11 @@ func startServer(t *testing.T, name, addr string, cmd *exec.Cmd) *server {
 		}
 	})
 	return s
+}
+
+// The group takes in an engine's workers. Pdeathsig covers a test binary that times out.
+func endsWithTests() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 }
 
 func (s *server) url() string { return "http://" + s.addr }

@@ -3,14 +3,11 @@
 package interop
 
 import (
-	"fmt"
 	"math"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
-	"text/tabwriter"
 	"time"
 )
 
@@ -25,6 +22,7 @@ const (
 	// A follow-up adds over 64 tokens. This llama.cpp build takes several times
 	// longer per token for smaller batches, so a short follow-up can be slower on a
 	// cache hit than on a miss, and the TTFT ratio then favours round robin.
+	// TestShortFollowUps shows that case.
 	followUpSentences = 5
 
 	// Leaving a busy replica can be right, so affinity need not be perfect.
@@ -32,16 +30,7 @@ const (
 )
 
 func TestRoutingKeepsConversationsOnTheirCache(t *testing.T) {
-	var learned, roundRobin routingScore
-	if !t.Run("default", func(t *testing.T) { learned = scorePolicy(t) }) ||
-		!t.Run("round-robin", func(t *testing.T) { roundRobin = scorePolicy(t, "--policy", "round-robin") }) {
-		return
-	}
-	if len(learned.ttfts) == 0 || len(roundRobin.ttfts) == 0 {
-		t.Fatal("both policies must run to be compared")
-	}
-	t.Log("\n" + compareScores(learned, roundRobin))
-
+	learned, roundRobin := compareWithRoundRobin(t, followUpSentences)
 	if learned.affinity() < minAffinity || learned.affinity() <= roundRobin.affinity() {
 		t.Errorf("affinity is %.2f, want at least %.2f and more than round robin's %.2f", learned.affinity(), minAffinity, roundRobin.affinity())
 	}
@@ -54,15 +43,37 @@ func TestRoutingKeepsConversationsOnTheirCache(t *testing.T) {
 	}
 }
 
+func TestShortFollowUps(t *testing.T) { compareWithRoundRobin(t, 1) }
+
+func compareWithRoundRobin(t *testing.T, sentences int) (learned, roundRobin routingScore) {
+	scores := scoreOnLlama(t, sentences, headway("default"), headway("round-robin", "--policy", "round-robin"))
+	if len(scores) != 2 {
+		t.Fatal("both policies must run to be compared")
+	}
+	printScores(slices.Concat(replicaRows, answerRows), scores...)
+	return scores[0], scores[1]
+}
+
+// scoreOnLlama gives each contestant fresh engines.
+func scoreOnLlama(t *testing.T, sentences int, contestants ...contestant) (scores []routingScore) {
+	for _, c := range contestants {
+		runStep(t, c.name, func(t *testing.T) {
+			score := scoreConversations(playConversations(t, c.start(t, startLlamaServers(t, 2)), sentences))
+			score.name = c.name
+			scores = append(scores, score)
+		})
+	}
+	return scores
+}
+
 type conversation struct {
 	messages []message
 	answers  []answer
 	lastTurn chan struct{} // closed when the latest turn handed out has ended
 }
 
-// scorePolicy plays the same seeded conversations, whatever the flags, on fresh engines.
-func scorePolicy(t *testing.T, gatewayFlags ...string) routingScore {
-	g := startGateway(t, startLlamaServers(t, 2), gatewayFlags...)
+// playConversations sends the same seeded conversations to any proxy. Each question adds that many sentences.
+func playConversations(t *testing.T, proxy *server, sentences int) []conversation {
 	random := rand.New(rand.NewPCG(routingSeed, 0))
 	conversations := make([]conversation, conversationCount)
 	clients := make(chan struct{}, routingClients)
@@ -77,25 +88,25 @@ func scorePolicy(t *testing.T, gatewayFlags ...string) routingScore {
 			} else {
 				<-c.lastTurn
 			}
-			question := shippingLog(random, followUpSentences) + "What was shipped?"
+			question := shippingLog(random, sentences) + "What was shipped?"
 			ended := make(chan struct{})
 			c.lastTurn = ended
 			clients <- struct{}{}
 			turns.Go(func() {
-				c.takeTurn(t, g, question)
+				c.takeTurn(t, proxy, question)
 				close(ended)
 				<-clients
 			})
 		}
 	}
 	turns.Wait()
-	return scoreConversations(conversations)
+	return conversations
 }
 
-func (c *conversation) takeTurn(t *testing.T, g *gateway, question string) {
+func (c *conversation) takeTurn(t *testing.T, proxy *server, question string) {
 	c.messages = append(c.messages, message{"user", question})
 	request := chatRequest{messages: c.messages, tokens: turnAnswerTokens, stream: true}
-	got := g.chat(t.Context(), request)
+	got := proxy.chat(t.Context(), request)
 	if !got.completes(request) {
 		t.Errorf("a turn failed: %+v", got)
 	}
@@ -104,6 +115,7 @@ func (c *conversation) takeTurn(t *testing.T, g *gateway, question string) {
 }
 
 type routingScore struct {
+	name                       string
 	followUps, returned        int
 	promptTokens, cachedTokens int
 	turnsByReplica             map[string]int
@@ -155,25 +167,38 @@ func (s routingScore) ttftQuantile(q float64) float64 {
 	return s.ttfts[int(math.Ceil(q*float64(len(s.ttfts))))-1].Seconds()
 }
 
-func compareScores(learned, roundRobin routingScore) string {
-	rows := []struct {
-		name  string
-		value func(routingScore) float64
-	}{
+// A scoreRow is one line of a table that compares scores.
+type scoreRow struct {
+	name  string
+	value func(routingScore) float64
+}
+
+var (
+	// replicaRows need the header in which the gateway names the replica.
+	replicaRows = []scoreRow{
 		{"follow-ups on their previous replica", routingScore.affinity},
-		{"cached tokens / prompt tokens", routingScore.cachedShare},
 		{"busiest replica's share of turns", routingScore.busiestShare},
+	}
+	answerRows = []scoreRow{
+		{"cached tokens / prompt tokens", routingScore.cachedShare},
 		{"TTFT mean, s", routingScore.meanTTFT},
 		{"TTFT p50, s", func(s routingScore) float64 { return s.ttftQuantile(0.5) }},
 		{"TTFT p90, s", func(s routingScore) float64 { return s.ttftQuantile(0.9) }},
 	}
-	var text strings.Builder
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintf(table, "%d turns, %d prompt tokens\tdefault\tround-robin\tratio\n", len(learned.ttfts), learned.promptTokens)
-	for _, row := range rows {
-		ours, theirs := row.value(learned), row.value(roundRobin)
-		_, _ = fmt.Fprintf(table, "%s\t%.2f\t%.2f\t%.2f\n", row.name, ours, theirs, ours/theirs)
+)
+
+// printScores follows each score but the first with the first's ratio to it.
+func printScores(rows []scoreRow, scores ...routingScore) {
+	first := scores[0]
+	table := newTable("%d turns, %d prompt tokens\t%s", len(first.ttfts), first.promptTokens, first.name)
+	for _, other := range scores[1:] {
+		table.cells("%s\tratio", other.name)
 	}
-	_ = table.Flush() // A strings.Builder cannot fail.
-	return text.String()
+	for _, row := range rows {
+		table.row("%s\t%.2f", row.name, row.value(first))
+		for _, other := range scores[1:] {
+			table.cells("%.2f\t%.2f", row.value(other), row.value(first)/row.value(other))
+		}
+	}
+	table.print()
 }
