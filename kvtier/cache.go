@@ -13,33 +13,38 @@ const (
 
 // A Cache is the index's picture of one replica's KV cache.
 type Cache struct {
-	index    *Index
-	ring     holding // ring.older is the most recently used holding, ring.newer the least
-	blocks   int
-	holdings int
-	capacity int // in blocks
+	index *Index
+	// Like an engine, it evicts only what no request uses, and first what was released longest ago.
+	// Each is a ring: older is its most recent holding, and newer its least.
+	idle, inUse holding
+	clears      int
+	blocks      int
+	holdings    int
+	capacity    int // in blocks
 
 	// Engines evict by rules of their own, so replies teach a horizon: a prefix is believed to be
 	// there until that many blocks have been written after it.
 	written int
 	horizon float64
 
-	matched   int
-	matchedIn uint64
+	matched, matchedInUse int
+	matchedIn             uint64
 }
 
 // A holding is one cache's copy of one run.
 type holding struct {
 	cache        *Cache
 	run          *run
-	usedAt       int // the cache's written count at the last use
+	users        int
+	idleSince    uint64 // the index's count of requests then
+	usedAt       int    // the cache's written count when the last user left
 	older, newer *holding
 }
 
 // NewCache adds an empty cache, bounded only by its share of the index.
 func (x *Index) NewCache() *Cache {
 	c := &Cache{index: x, capacity: math.MaxInt, horizon: math.Inf(1)}
-	c.ring.older, c.ring.newer = &c.ring, &c.ring
+	c.idle.older, c.idle.newer, c.inUse.older, c.inUse.newer = &c.idle, &c.idle, &c.inUse, &c.inUse
 	x.caches = append(x.caches, c)
 	for _, other := range x.caches {
 		other.trim()
@@ -55,9 +60,12 @@ func (c *Cache) SetCapacity(blocks int) {
 
 // Clear forgets everything, as an engine does when it restarts.
 func (c *Cache) Clear() {
-	for c.holdings > 0 {
-		c.drop(c.ring.newer)
+	for _, ring := range []*holding{&c.idle, &c.inUse} {
+		for ring.newer != ring {
+			c.drop(ring.newer)
+		}
 	}
+	c.clears++
 	c.horizon = math.Inf(1)
 }
 
@@ -67,10 +75,27 @@ func (c *Cache) Close() {
 	c.index.caches = slices.DeleteFunc(c.index.caches, func(other *Cache) bool { return other == c })
 }
 
-// A Claim is what the index had on record for a prompt when it was sent.
+// A Claim is one request's use of a cache, and what the index had on record when it was sent.
 type Claim struct {
 	blocks int
 	age    int
+	idle   uint64
+	last   *run
+	clears int
+}
+
+// Release says that the request has ended. It must be called once for each claim.
+func (c *Cache) Release(claim Claim) {
+	// Deepest first, so that a cache forgets the end of a prompt before its start.
+	for r := claim.last; r != nil && claim.clears == c.clears; r = r.parent {
+		h := r.holdingOf(c)
+		if h.users--; h.users == 0 {
+			h.usedAt, h.idleSince = c.written, c.index.requests
+			h.unlink()
+			h.linkOlderThan(&c.idle)
+		}
+	}
+	c.trim()
 }
 
 // Bytes map to tokens only roughly, so a reply is judged with a margin on either side.
@@ -83,7 +108,7 @@ const (
 // Correct compares a claim with the blocks that the engine says it reused, and moves the point at
 // which old prefixes are taken to be evicted.
 func (c *Cache) Correct(claim Claim, reused int) {
-	if claim.blocks < minJudgedClaim {
+	if claim.blocks < minJudgedClaim || claim.clears != c.clears {
 		return
 	}
 	age := float64(claim.age + 1)
@@ -98,9 +123,21 @@ func (c *Cache) Correct(claim Claim, reused int) {
 	}
 }
 
+// Reused returns how many blocks the claim expected to find, and for how many requests they had lain idle.
+func (c Claim) Reused() (blocks, idleFor int) { return c.blocks, int(c.idle) }
+
+// Displaces returns how many blocks the cache would evict to take in that many, and for how many
+// requests the first of them has lain idle.
+func (c *Cache) Displaces(blocks int) (evicted, idleFor int) {
+	if c.idle.newer == &c.idle || blocks <= c.capacity-c.blocks {
+		return 0, 0
+	}
+	return blocks - max(c.capacity-c.blocks, 0), int(c.index.requests - c.idle.newer.idleSince)
+}
+
 // claim reports how much of path c holds, and the age of the block that a hit must reach.
 func (c *Cache) claim(path []*run) Claim {
-	var claim Claim
+	claim := Claim{clears: c.clears}
 	for _, r := range path {
 		if r.holdingOf(c) == nil {
 			break
@@ -109,12 +146,14 @@ func (c *Cache) claim(path []*run) Claim {
 	}
 	for depth, i := 0, 0; float64(depth) < hitShare*float64(claim.blocks); i++ {
 		depth += len(path[i].hashes)
-		claim.age = c.written - path[i].holdingOf(c).usedAt
+		if h := path[i].holdingOf(c); h.users == 0 {
+			claim.age, claim.idle = c.written-h.usedAt, c.index.requests-h.idleSince
+		}
 	}
 	return claim
 }
 
-func (c *Cache) touch(r *run) {
+func (c *Cache) use(r *run) {
 	h := r.holdingOf(c)
 	if h != nil {
 		h.unlink()
@@ -125,18 +164,19 @@ func (c *Cache) touch(r *run) {
 		c.blocks += len(r.hashes)
 		c.written += len(r.hashes)
 	}
-	h.linkOlderThan(&c.ring)
+	h.users++
+	h.linkOlderThan(&c.inUse)
 }
 
 func (c *Cache) trim() {
-	share := c.index.maxBytes / len(c.index.caches)
-	for c.holdings > 0 && (c.blocks > c.capacity || c.bytes() > share) {
-		oldest := c.ring.newer
+	share := c.index.maxBytes / max(len(c.index.caches), 1)
+	for c.idle.newer != &c.idle && (c.blocks > c.capacity || c.bytes() > share) {
+		oldest := c.idle.newer
 		excess := max(c.blocks-c.capacity, (c.bytes()-share)/bytesPerBlock+1)
 		if keep := len(oldest.run.hashes) - excess; keep > 0 {
 			c.index.split(oldest.run, keep)
 		}
-		c.drop(c.ring.newer)
+		c.drop(oldest)
 	}
 }
 

@@ -16,7 +16,7 @@ const (
 // An Index knows which caches hold which prefixes.
 //
 // It is a radix tree over block hashes. The hashes are chained, so a run of blocks is found by
-// its first hash alone and the tree needs no links. A look-up costs one step for each branch point
+// its first hash alone and the tree needs no links downward. A look-up costs one step for each branch point
 // and each holder along the prompt, whatever the prompt's length and the number of other caches.
 type Index struct {
 	runs     map[uint64]*run
@@ -30,6 +30,7 @@ type Index struct {
 // A run is a stretch of blocks with no branch inside, held whole by each of its holders.
 type run struct {
 	hashes   Prefix
+	parent   *run
 	holdings []*holding
 	extended bool // some prompt has gone on past its end
 	forks    int
@@ -67,6 +68,14 @@ func (m Match) Held(c *Cache) int {
 	return c.matched
 }
 
+// InUse returns how many of those blocks a request in flight is using, and so cost no further memory.
+func (m Match) InUse(c *Cache) int {
+	if c.matchedIn != m.lookup {
+		return 0
+	}
+	return c.matchedInUse
+}
+
 // Match looks a prompt up.
 func (x *Index) Match(p Prefix) Match {
 	x.lookups++
@@ -79,8 +88,10 @@ func (x *Index) Match(p Prefix) Match {
 		shared := r.shared(p[depth:])
 		depth += shared
 		for _, h := range r.holdings {
-			if h.believed() {
-				h.cache.matchedIn, h.cache.matched = m.lookup, depth
+			if c := h.cache; h.users > 0 {
+				c.matchedIn, c.matched, c.matchedInUse = m.lookup, depth, depth
+			} else if h.believed() {
+				c.matchedIn, c.matched, c.matchedInUse = m.lookup, depth, m.InUse(c)
 			}
 		}
 		if shared < len(r.hashes) {
@@ -93,18 +104,14 @@ func (x *Index) Match(p Prefix) Match {
 	return m
 }
 
-// Record notes that the prompt was sent to c. The claim is for Cache.Correct.
+// Record notes that the prompt was sent to c, which keeps it at least until the claim is released.
 func (x *Index) Record(c *Cache, p Prefix) Claim {
 	x.requests++
 	path := x.insert(p)
 	claim := c.claim(path)
-	// Deepest first, so that a cache forgets the end of a prompt before its start.
-	for _, r := range slices.Backward(path) {
-		c.touch(r)
-		r.heat, r.heatedAt = x.heat(r)+1, x.requests
-	}
 	for _, r := range path {
-		r.holdingOf(c).usedAt = c.written
+		c.use(r)
+		r.heat, r.heatedAt, claim.last = x.heat(r)+1, x.requests, r
 	}
 	clear(path)
 	c.trim()
@@ -121,20 +128,21 @@ func (x *Index) insert(p Prefix) []*run {
 		}
 		shared := r.shared(p)
 		if shared < len(r.hashes) {
-			x.split(r, shared)
+			r = x.split(r, shared)
 		}
 		path, p = append(path, r), p[shared:]
 	}
+	var last *run
 	if len(path) > 0 {
 		// A conversation's next turn goes on from a leaf. Anything else is one more user of the prefix.
-		last := path[len(path)-1]
+		last = path[len(path)-1]
 		if last.extended || len(p) == 0 {
 			last.forks++
 		}
 		last.extended = last.extended || len(p) > 0
 	}
 	if len(p) > 0 {
-		r := &run{hashes: slices.Clone(p)}
+		r := &run{hashes: slices.Clone(p), parent: last}
 		x.runs[p[0]] = r
 		path = append(path, r)
 	}
@@ -142,17 +150,21 @@ func (x *Index) insert(p Prefix) []*run {
 	return path
 }
 
-// split cuts r after n blocks. Both halves are copied, so that neither keeps the other's memory.
-func (x *Index) split(r *run, n int) {
-	tail := *r
-	tail.hashes, tail.holdings = slices.Clone(r.hashes[n:]), make([]*holding, len(r.holdings))
-	r.hashes, r.extended, r.forks = slices.Clone(r.hashes[:n]), true, 0
+// split takes the first n blocks off r and returns them as its parent, so that what points to r still
+// points to the same end. Both halves are copied, so that neither keeps the other's memory.
+func (x *Index) split(r *run, n int) *run {
+	head := &run{
+		hashes: slices.Clone(r.hashes[:n]), parent: r.parent, holdings: make([]*holding, len(r.holdings)),
+		extended: true, heat: r.heat, heatedAt: r.heatedAt,
+	}
+	r.hashes, r.parent = slices.Clone(r.hashes[n:]), head
 	for i, h := range r.holdings {
-		tail.holdings[i] = &holding{cache: h.cache, run: &tail, usedAt: h.usedAt}
-		tail.holdings[i].linkOlderThan(h)
+		head.holdings[i] = &holding{cache: h.cache, run: head, usedAt: h.usedAt, idleSince: h.idleSince, users: h.users}
+		head.holdings[i].linkOlderThan(h.newer)
 		h.cache.holdings++
 	}
-	x.runs[tail.hashes[0]] = &tail
+	x.runs[head.hashes[0]], x.runs[r.hashes[0]] = head, r
+	return head
 }
 
 func (x *Index) heat(r *run) float64 {

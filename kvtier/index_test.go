@@ -19,6 +19,13 @@ func prompt(words ...string) Prefix {
 	return h.Prefix()
 }
 
+// send records a request that ends at once.
+func send(x *Index, c *Cache, p Prefix) Claim {
+	claim := x.Record(c, p)
+	c.Release(claim)
+	return claim
+}
+
 func repeated(word string, n int) []string { return slices.Repeat([]string{word}, n) }
 
 func TestHashesDoNotDependOnHowTextIsCut(t *testing.T) {
@@ -50,7 +57,7 @@ func TestModelsAdaptersAndSaltsShareNothing(t *testing.T) {
 	}
 	x := NewIndex(1 << 20)
 	c := x.NewCache()
-	x.Record(c, hash("base", ""))
+	send(x, c, hash("base", ""))
 	for _, tc := range []struct {
 		model, salt string
 		want        int
@@ -88,7 +95,7 @@ func TestIndexAgreesWithPlainLRULists(t *testing.T) {
 				}
 			}
 			i := rng.IntN(len(caches))
-			x.Record(caches[i], p)
+			send(x, caches[i], p)
 			rest := slices.DeleteFunc(lists[i], func(h uint64) bool { return slices.Contains(p, h) })
 			lists[i] = slices.Concat(p, rest)
 			lists[i] = lists[i][:min(capacity, len(lists[i]))]
@@ -119,7 +126,7 @@ func TestMemoryLevelsOffAtTheCapWhileReplicasComeAndGo(t *testing.T) {
 		for j := range p {
 			p[j] = rng.Uint64()
 		}
-		x.Record(caches[i%3], p)
+		send(x, caches[i%3], p)
 		if i%30_000 == 0 {
 			caches[1].Close()
 			caches[1] = x.NewCache()
@@ -131,13 +138,38 @@ func TestMemoryLevelsOffAtTheCapWhileReplicasComeAndGo(t *testing.T) {
 	}
 }
 
+func TestAPrefixInUseIsKeptAndAgesFromItsRelease(t *testing.T) {
+	x := NewIndex(1 << 20)
+	c := x.NewCache()
+	c.SetCapacity(20)
+	long := prompt(repeated("long", 10)...)
+	claim := x.Record(c, long)
+	for i := range 5 {
+		send(x, c, prompt(append([]string{"long"}, repeated(fmt.Sprint(i), 9)...)...))
+	}
+	if m := x.Match(long); m.Held(c) != 10 || m.InUse(c) != 10 {
+		t.Errorf("while it runs, %d blocks are held and %d in use", m.Held(c), m.InUse(c))
+	}
+	c.Release(claim)
+	send(x, c, prompt(repeated("next", 13)...))
+	if m := x.Match(long); m.Held(c) != 7 || m.InUse(c) != 0 {
+		t.Errorf("afterwards, %d blocks are held and %d in use", m.Held(c), m.InUse(c))
+	}
+
+	claim = x.Record(c, long)
+	c.Clear()
+	if c.Release(claim); len(x.runs) != 0 || x.Bytes() != 0 {
+		t.Errorf("%d runs and %d bytes outlive a restart", len(x.runs), x.Bytes())
+	}
+}
+
 func TestRepliesTeachHowLongPrefixesLast(t *testing.T) {
 	x := NewIndex(1 << 20)
 	c := x.NewCache()
 	session := func(i int) Prefix { return prompt(repeated(fmt.Sprint(i%10), 10)...) }
 	// Ten sessions take turns on an engine that keeps only the last few.
 	for i := range 20 {
-		c.Correct(x.Record(c, session(i)), 0)
+		c.Correct(send(x, c, session(i)), 0)
 	}
 	if got := x.Match(session(0)).Held(c); got != 0 {
 		t.Errorf("after misses, the oldest session is still believed to hold %d blocks", got)
@@ -145,7 +177,7 @@ func TestRepliesTeachHowLongPrefixesLast(t *testing.T) {
 	if got := x.Match(session(9)).Held(c); got != 10 {
 		t.Errorf("the newest session holds %d blocks, want 10", got)
 	}
-	c.Correct(x.Record(c, session(0)), 10)
+	c.Correct(send(x, c, session(0)), 10)
 	if got := x.Match(session(1)).Held(c); got != 10 {
 		t.Errorf("after a hit at that age, the oldest session holds %d blocks, want 10", got)
 	}
@@ -155,13 +187,13 @@ func TestASystemPromptIsPopularButOneConversationIsNot(t *testing.T) {
 	x := NewIndex(1 << 20)
 	c := x.NewCache()
 	for turn := 1; turn < 20; turn++ {
-		x.Record(c, prompt(repeated("talk", 2*turn)...))
+		send(x, c, prompt(repeated("talk", 2*turn)...))
 	}
 	if got := x.Match(prompt(repeated("talk", 50)...)).Popular; got != 0 {
 		t.Errorf("one conversation has %d popular blocks", got)
 	}
 	for user := range 10 {
-		x.Record(c, prompt("be", "brief", fmt.Sprint(user)))
+		send(x, c, prompt("be", "brief", fmt.Sprint(user)))
 	}
 	if got := x.Match(prompt("be", "brief", "new")).Popular; got != 2 {
 		t.Errorf("%d popular blocks, want the system prompt's 2", got)

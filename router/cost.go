@@ -9,10 +9,10 @@ import (
 
 const (
 	// stallWeight prices a second that each running request stands still, against a second of TTFT.
-	stallWeight = 0.1
-	// recomputeWeight prices a second of prefill that a better cache would have saved. It is paid again
-	// by all who queue behind, and the second copy pushes other prefixes out.
-	recomputeWeight = 4
+	stallWeight = 0.15
+	// recomputeWeight prices a second of prefill that a cache would have saved, now or for a later
+	// request. All who queue behind it pay for it again.
+	recomputeWeight = 8
 	// curiosity is the bonus, in seconds, for a replica that has sat out one round. It grows with the
 	// square of the rounds, so that one that is new or looks slow is soon given a cheap request.
 	curiosity = 0.001
@@ -30,7 +30,6 @@ type choice struct {
 	tokens         float64
 	tokensPerBlock float64
 	output         float64
-	footprint      float64
 	bestCached     float64
 	popular        float64 // leading tokens that much of the traffic shares
 	popularLoad    float64 // requests in flight on the least busy holder of those
@@ -49,8 +48,6 @@ func (r *Router) newChoice(now float64, q *Request, candidates []*Replica) choic
 	if q.MaxTokens > 0 {
 		c.output = min(c.output, float64(q.MaxTokens))
 	}
-	// Running requests share one copy of a popular prefix.
-	c.footprint = math.Ceil(c.tokens - c.popular + c.output/2)
 	for _, p := range candidates {
 		cached := c.cached(p)
 		c.bestCached = max(c.bestCached, cached)
@@ -58,10 +55,16 @@ func (r *Router) newChoice(now float64, q *Request, candidates []*Replica) choic
 			c.popularLoad = min(c.popularLoad, p.batch.Requests)
 		}
 	}
+	q.uncached = int(c.tokens - c.bestCached)
 	return c
 }
 
 func (c *choice) cached(p *Replica) float64 { return float64(c.match.Held(p.cache)) * c.tokensPerBlock }
+
+// footprint returns the memory that the request would add on p, in tokens.
+func (c *choice) footprint(p *Replica) float64 {
+	return math.Ceil(c.tokens - float64(c.match.InUse(p.cache))*c.tokensPerBlock + c.output)
+}
 
 // cost returns what sending the request to p costs it and everyone else, in seconds.
 func (c *choice) cost(p *Replica) float64 {
@@ -80,12 +83,27 @@ func (c *choice) cost(p *Replica) float64 {
 		return c.tokensTimesBatch(p, planned, cached, running) - bonus
 	}
 
-	own := p.model.Prefill(predictor.Prefill(c.tokens, cached))
+	work := predictor.Prefill(c.tokens, cached)
+	own := p.model.Prefill(work)
 	overhead := p.model.Overhead(p.batch)
 	ttft := c.wait(p, planned) + overhead + own
 	stall := stallWeight * (own + overhead) * running
-	recompute := recomputeWeight * max(own-p.model.Prefill(predictor.Prefill(c.tokens, c.bestCached)), 0)
-	return ttft + stall + recompute + p.overdue(c.now) - bonus
+	wasted := max(own-p.model.Prefill(predictor.Prefill(c.tokens, c.bestCached)), 0)
+	return ttft + stall + recomputeWeight*(wasted+c.evicted(p, work)) + p.overdue(c.now) - bonus
+}
+
+// evicted returns the prefill that later requests are expected to lose when this one pushes their
+// prefixes out. The longer those have lain idle, the less likely they are to be wanted. This makes the
+// fleet's caches age together, as one large cache would, instead of the fastest replica's churning.
+func (c *choice) evicted(p *Replica, work predictor.Work) float64 {
+	blocks := int(work.Tokens / c.tokensPerBlock)
+	lost, idleFor := p.cache.Displaces(blocks)
+	if lost == 0 {
+		return 0
+	}
+	usual := p.pool.reuseAfter.value + 1
+	wanted := p.pool.reuse.value * usual / (usual + float64(idleFor))
+	return wanted * float64(lost) / float64(blocks) * p.pool.model.Prefill(work)
 }
 
 // tokensTimesBatch is the rule for when predictions are poor: tokens to prefill times the batch that
@@ -121,7 +139,7 @@ func (c *choice) waitForRoom(p *Replica, planned plan) float64 {
 		missing = (p.batch.Requests+p.foreignRunning+planned.requests+1)/slots - 1
 	}
 	if p.knowsMemory() {
-		missing = max(missing, (max(p.footprint+p.kvOffset, 0)+planned.footprint+c.footprint)/p.memory()-1)
+		missing = max(missing, (max(p.footprint+p.kvOffset, 0)+planned.footprint+c.footprint(p))/p.memory()-1)
 	}
 	if missing <= 0 {
 		return 0

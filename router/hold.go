@@ -48,7 +48,7 @@ func (c *choice) reserve(p *Replica) {
 		requests:  planned.requests + 1,
 		tokens:    planned.tokens + work.Tokens,
 		seconds:   planned.seconds + p.model.Prefill(work),
-		footprint: planned.footprint + c.footprint,
+		footprint: planned.footprint + c.footprint(p),
 	}
 }
 

@@ -105,6 +105,7 @@ func (r *Router) Finish(now time.Time, l *Lease, ending Ending, usage Usage) {
 		p.settle(t, l, false)
 	}
 	p.close(t, l)
+	p.cache.Release(l.claim)
 	switch ending {
 	case Completed:
 		p.Advance()

@@ -38,7 +38,12 @@ type Request struct {
 	Tried []*Replica
 	// TooLongFor, if set, has refused the request for its length. Only a longer context may get it again.
 	TooLongFor *Replica
+
+	uncached int
 }
+
+// Uncached returns how many of its tokens the best cache left to compute, at the last Pick or Measure.
+func (q *Request) Uncached() int { return q.uncached }
 
 func (q *Request) tokens(p *pool) float64 {
 	if q.PromptTokens > 0 {
@@ -76,14 +81,11 @@ func (r *Router) Pick(now time.Time, q *Request) (*Lease, error) {
 	return r.lease(&c, best), nil
 }
 
-// Uncached returns how many of the request's tokens the best cache leaves to compute.
-func (r *Router) Uncached(q *Request) int {
-	candidates := r.candidates(q)
-	if len(candidates) == 0 {
-		return 0
+// Measure sets the request's Uncached without picking.
+func (r *Router) Measure(q *Request) {
+	if candidates := r.candidates(q); len(candidates) > 0 {
+		r.newChoice(0, q, candidates)
 	}
-	c := r.newChoice(0, q, candidates)
-	return int(c.tokens - c.bestCached)
 }
 
 // Alternatives counts the replicas that could take the request and are not frozen, and how many of
@@ -182,7 +184,7 @@ func (r *Router) lease(c *choice, p *Replica) *Lease {
 	work := predictor.Prefill(c.tokens, cached)
 	l := &Lease{
 		replica: p, model: q.Model, streamed: q.Streamed, whole: q.Owner == nil,
-		blocks: len(q.Prefix), tokens: c.tokens, cached: cached, footprint: c.footprint,
+		blocks: len(q.Prefix), tokens: c.tokens, cached: cached, footprint: c.footprint(p),
 		work: work, prefill: p.model.Prefill(work),
 		sentAt: c.now, ahead: p.ahead(c.now), batch: p.batch,
 		hadRoom: c.waitForRoom(p, plan{}) == 0 && p.foreignWaiting == 0,
@@ -199,5 +201,9 @@ func (r *Router) lease(c *choice, p *Replica) *Lease {
 		p.cache.SetCapacity(int(float64(p.offer.CacheTokens) * p.pool.bytesPerToken.value / kvtier.BlockBytes))
 	}
 	l.claim = r.index.Record(p.cache, q.Prefix)
+	p.pool.reuse.add(c.bestCached / c.tokens)
+	if blocks, idleFor := l.claim.Reused(); 2*blocks > len(q.Prefix) && idleFor > 0 {
+		p.pool.reuseAfter.add(float64(idleFor))
+	}
 	return l
 }

@@ -96,8 +96,13 @@ func (r *Router) Report(now time.Time, p *Replica, report Report) {
 	if report.HasKVUsage {
 		t := r.seconds(now)
 		resident := p.footprint
-		for _, l := range p.unanswered {
-			resident -= l.footprint * l.remaining(t)
+		for i, l := range p.unanswered {
+			// The engine's queue holds the latest requests, and they take no memory yet.
+			if len(p.unanswered)-i <= report.Waiting {
+				resident -= l.footprint
+			} else {
+				resident -= l.footprint * l.remaining(t)
+			}
 		}
 		p.kvOffset = report.KVUsage*p.memory() - resident
 	} else {

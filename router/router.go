@@ -70,6 +70,8 @@ type pool struct {
 	bytesPerToken average
 	outputTokens  average
 	prefill       average // seconds
+	reuse         average // the share of a prompt that some cache holds
+	reuseAfter    average // how many requests pass before an idle prefix is wanted again
 	members       []*Replica
 }
 

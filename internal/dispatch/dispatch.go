@@ -49,7 +49,7 @@ type Ticket struct {
 	queuedAt time.Time
 	stuck    bool
 	serial   uint64
-	work     int
+	rank     int // its place in the queue: uncached tokens, or -1 once it has starved
 	queued   bool
 	retries  int
 	suspects []*router.Replica
@@ -69,7 +69,8 @@ type Dispatcher struct {
 
 	mu      sync.Mutex
 	router  *router.Router
-	queue   []*Ticket
+	queue   []*Ticket      // by rank, then arrival
+	waiting map[string]int // how many of those want each model
 	serial  uint64
 	movable map[*Ticket]struct{} // streams that have a lease and have shown their client nothing
 	credit  float64              // retries that may be made while every replica is failing
@@ -80,7 +81,7 @@ type Dispatcher struct {
 func New(clock Clock, options Options) *Dispatcher {
 	return &Dispatcher{
 		clock: clock, options: options, router: router.New(clock.Now(), options.Router),
-		movable: map[*Ticket]struct{}{}, credit: maxCredit,
+		movable: map[*Ticket]struct{}{}, credit: maxCredit, waiting: map[string]int{},
 	}
 }
 
@@ -179,6 +180,6 @@ func (d *Dispatcher) Tick() {
 	d.Update(func(now time.Time, r *router.Router) {
 		r.Check(now)
 		d.moveStuck()
-		d.expire(now)
+		d.age(now)
 	})
 }

@@ -148,7 +148,7 @@ func (r *rule) route(f *sim.Flight) {
 	chosen.flights, chosen.served = append(chosen.flights, f), chosen.served+1
 	chosen.prompts = append(chosen.prompts, f.Blocks)
 	if r.index == history {
-		r.sent.Record(chosen.cache, f.Blocks)
+		chosen.cache.Release(r.sent.Record(chosen.cache, f.Blocks))
 	}
 	r.world.Send(f, best)
 }

@@ -102,28 +102,35 @@ func (c *Cell) Simulate(level float64, seed uint64) trace.Summary {
 	return sim.Summarize(sim.Run(c.setup(level, seed), ours.New))
 }
 
-// PredictionError returns the median relative error of predicted TTFT over requests 201 to 400. Then
-// the first replica halves its speed, and the second figure is that of its own requests among the 201st
-// to 400th after that. Both are means over seeds.
-func (c *Cell) PredictionError(level float64) (learned, afterChange float64) {
-	const warmUp, window = 200, 200
-	const changeAt = warmUp + window
+// Errors are medians of the relative error of predicted TTFT, each over 200 requests.
+type Errors struct {
+	// Learned starts after 200 requests. Then a replica halves its speed, and AfterChange starts 200 later.
+	Learned     float64 `json:"learned"`
+	AfterChange float64 `json:"after_change"`
+	// OnChanged is for that replica's own next 25 requests from the same point.
+	OnChanged float64 `json:"on_changed_replica"`
+}
+
+// PredictionError returns means over seeds.
+func (c *Cell) PredictionError(level float64) (e Errors) {
+	const window, ownWindow = 200, 25
 	for seed := uint64(1); seed <= uint64(c.Seeds); seed++ {
 		setup := c.setup(level, seed)
 		setup.BeforeRequest = func(w *sim.World, n int) {
-			if n == changeAt {
+			if n == 2*window {
 				w.Engines[0].Slowdown *= 2
 			}
 		}
-		flights := sim.Run(setup, ours.New)
-		if len(flights) < changeAt+warmUp+window {
-			return 0, 0
+		flights, n := sim.Run(setup, ours.New), float64(c.Seeds)
+		if len(flights) < 4*window {
+			return Errors{}
 		}
-		learned += medianError(flights[warmUp:changeAt]) / float64(c.Seeds)
-		later := slices.DeleteFunc(slices.Clone(flights[changeAt+warmUp:]), func(f *sim.Flight) bool { return f.Replica != 0 })
-		afterChange += medianError(later[:min(len(later), window/len(c.Specs)+1)]) / float64(c.Seeds)
+		e.Learned += medianError(flights[window:2*window]) / n
+		e.AfterChange += medianError(flights[3*window:4*window]) / n
+		own := slices.DeleteFunc(flights[3*window:], func(f *sim.Flight) bool { return f.Replica != 0 })
+		e.OnChanged += medianError(own[:min(len(own), ownWindow)]) / n
 	}
-	return learned, afterChange
+	return e
 }
 
 // medianError leaves out the time in the gateway's queue, which is known and would flatter the prediction.

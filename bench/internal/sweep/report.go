@@ -21,17 +21,16 @@ type Report struct {
 // Figures sum the cells up. A ratio is ours over that of the cell's best baseline, at the peak unless
 // it says otherwise. Unless it is the worst cell's, it is the geometric mean.
 type Figures struct {
-	TTFT                       float64 `json:"ttft_ratio"`
-	WorstTTFT                  float64 `json:"worst_ttft_ratio"`
-	TTFTToLeastRequests        float64 `json:"ttft_ratio_to_least_requests"`
-	WorstTTFTBelowPeak         float64 `json:"worst_ttft_ratio_below_peak"`
-	P99                        float64 `json:"p99_ratio"`
-	WorstP99                   float64 `json:"worst_p99_ratio"`
-	EndToEnd                   float64 `json:"end_to_end_ratio"`
-	WorstEndToEnd              float64 `json:"worst_end_to_end_ratio"`
-	Sustained                  float64 `json:"sustained_load_ratio"`
-	PredictionError            float64 `json:"worst_prediction_error"`
-	PredictionErrorAfterChange float64 `json:"worst_prediction_error_after_change"`
+	TTFT                float64 `json:"ttft_ratio"`
+	WorstTTFT           float64 `json:"worst_ttft_ratio"`
+	TTFTToLeastRequests float64 `json:"ttft_ratio_to_least_requests"`
+	WorstTTFTBelowPeak  float64 `json:"worst_ttft_ratio_below_peak"`
+	P99                 float64 `json:"p99_ratio"`
+	WorstP99            float64 `json:"worst_p99_ratio"`
+	EndToEnd            float64 `json:"end_to_end_ratio"`
+	WorstEndToEnd       float64 `json:"worst_end_to_end_ratio"`
+	Sustained           float64 `json:"sustained_load_ratio"`
+	PredictionError     Errors  `json:"worst_prediction_error"`
 }
 
 const note = "Simulated engines, with the gateway's real routing code. The baselines are re-implementations, each in its best setting."
@@ -53,8 +52,8 @@ func NewReport(cells []Result, seeds int) Report {
 		fold(&f.TTFTToLeastRequests, nil, us.Mean/peak.Row(baseline.LeastRequests).Mean)
 		fold(&f.Sustained, nil, cell.Sustained[Ours])
 		f.WorstTTFTBelowPeak = max(f.WorstTTFTBelowPeak, cell.worstBelowPeak())
-		f.PredictionError = max(f.PredictionError, cell.PredictionError)
-		f.PredictionErrorAfterChange = max(f.PredictionErrorAfterChange, cell.PredictionErrorAfterChange)
+		worst, e := f.PredictionError, cell.PredictionError
+		f.PredictionError = Errors{max(worst.Learned, e.Learned), max(worst.AfterChange, e.AfterChange), max(worst.OnChanged, e.OnChanged)}
 	}
 	return Report{Note: note, Seeds: seeds, Figures: f, Cells: cells}
 }
@@ -93,12 +92,12 @@ func (r Report) String() string {
 	}
 
 	t.Printf("\nHeadway over the best baseline\n")
-	t.Printf("trace\tfleet\ttiming\tbest baseline\tmean TTFT\tp99\tend to end\tsustains\tworst mean below the peak\tprediction error\tafter a slowdown\n")
+	t.Printf("trace\tfleet\ttiming\tbest baseline\tmean TTFT\tp99\tend to end\tsustains\tworst mean below the peak\tprediction error\tafter a slowdown\ton that replica\n")
 	for _, cell := range r.Cells {
 		us, best := cell.atPeak().Row(Ours), cell.atPeak().Best()
-		t.Printf("%s\t%s\t%s\t%s\t%.2f\t%.2f\t%.2f\t%.2f\t%.2f\t%s\t%s\n", cell.Trace, cell.Fleet, cell.Timing, best.Rule,
+		t.Printf("%s\t%s\t%s\t%s\t%.2f\t%.2f\t%.2f\t%.2f\t%.2f\t%s\t%s\t%s\n", cell.Trace, cell.Fleet, cell.Timing, best.Rule,
 			us.Mean/best.Mean, us.P99/best.P99, us.EndToEnd/best.EndToEnd, cell.Sustained[Ours], cell.worstBelowPeak(),
-			percent(cell.PredictionError), percent(cell.PredictionErrorAfterChange))
+			percent(cell.PredictionError.Learned), percent(cell.PredictionError.AfterChange), percent(cell.PredictionError.OnChanged))
 	}
 	f := r.Figures
 	t.Printf("geometric mean\t\t\t\t%.2f\t%.2f\t%.2f\t%.2f\n", f.TTFT, f.P99, f.EndToEnd, f.Sustained)

@@ -32,8 +32,7 @@ type Result struct {
 	// Sustained is the level, as a share of the peak, at which each rule has the best baseline's TTFT at the peak.
 	Sustained map[string]float64 `json:"sustained"`
 	// PredictionError is measured at three quarters of the peak, and is zero if the trace is too short.
-	PredictionError            float64 `json:"prediction_error"`
-	PredictionErrorAfterChange float64 `json:"prediction_error_after_change"`
+	PredictionError Errors `json:"prediction_error"`
 }
 
 // A Level has a row for each rule, ours first.
@@ -88,7 +87,7 @@ func (c *Cell) Sweep(ctx context.Context) (Result, error) {
 		level, _ := threshold(peak, 1.25, func(level float64) bool { return c.meanTTFT(e, level) > limit })
 		r.Sustained[e.rule] = level / peak
 	}
-	r.PredictionError, r.PredictionErrorAfterChange = c.PredictionError(0.75 * peak)
+	r.PredictionError = c.PredictionError(0.75 * peak)
 	return r, ctx.Err()
 }
 
@@ -132,12 +131,18 @@ func (c *Cell) findPeak() (float64, error) {
 	if !found {
 		return 0, ErrNoPeak
 	}
-	finalists := c.rank(all, near, 3)
-	peak, found := threshold(near, 1.08, func(level float64) bool { return pastPeak(c.rank(finalists, level, 3)[0], level, c.Seeds) })
-	if !found {
-		return 0, ErrNoPeak
+	// Which settings are best depends on the load, so they are chosen again at the first result.
+	var finalists []entrant
+	for _, step := range []float64{1.08, precision * precision} {
+		finalists = append(finalists, c.rank(all, near, 3)...)
+		near, found = threshold(near, step, func(level float64) bool {
+			return pastPeak(c.rank(finalists, level, len(finalists))[0], level, c.Seeds)
+		})
+		if !found {
+			return 0, ErrNoPeak
+		}
 	}
-	return peak, nil
+	return near, nil
 }
 
 // threshold returns the level at which past turns true. It steps from start until it has crossed, and bisects.
