@@ -37,20 +37,26 @@ func studyIdleStreams(t *testing.T, bed testbed) {
 	}}
 	// 8k is nginx's default, and 64k is what the cost part gives it.
 	contestants := chosen(t, "CONTESTANTS", ours, nginx("nginx", "64k"), nginx("nginx-8k-buffer", "8k"))
-	table := newTable("request\tproxy\tKB a stream\tof that, prefix index\tMB before\tMB after")
+	table := newTable("request\tproxy\tKB a stream\tof that, prefix index\tMB before\tMB after\ts to open\ts of CPU")
 	for _, size := range []int{1, 64} {
 		for _, c := range contestants {
 			runStep(t, fmt.Sprintf("%s-%dKB", c, size), func(t *testing.T) {
 				mocks := startMocks(t, 2)
 				proxy := bed.place(t, c.start(t, mocks.engines))
 				before := proxy.residentBytes(t)
-				defer openStreams(t, proxy, mocks, newChatter(size*kilobyte, turnsPerConversation, true), count, 0).end(t)
+				var idle *streams
+				opening := proxy.measure(t, func() int {
+					idle = openStreams(t, proxy, mocks, newChatter(size*kilobyte, turnsPerConversation, true), count, 0)
+					return count
+				})
+				defer idle.end(t)
 				after, index := proxy.residentBytes(t), 0.0
 				if c.name == ours.name {
 					index = g.prefixIndexBytes(t)
 				}
-				table.row("%dKB\t%s\t%.1f\t%.1f\t%.0f\t%.0f", size, c,
-					(after-before)/float64(count)/kilobyte, index/float64(count)/kilobyte, before/megabyte, after/megabyte)
+				table.row("%dKB\t%s\t%.1f\t%.1f\t%.0f\t%.0f\t%.1f\t%.1f", size, c,
+					(after-before)/float64(count)/kilobyte, index/float64(count)/kilobyte, before/megabyte, after/megabyte,
+					opening.wall.Seconds(), opening.cpu.Seconds())
 			})
 		}
 	}

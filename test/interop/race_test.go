@@ -51,7 +51,7 @@ func TestRaceOnSimulatedEngines(t *testing.T) {
 	table.print()
 	for i, r := range results {
 		if r.Refused > 0 {
-			t.Errorf("%d requests through %s failed, which its times leave out; the first: %s", r.Refused, contestants[i], r.firstRefusal)
+			t.Errorf("%d requests through %s failed, the first with: %s", r.Refused, contestants[i], r.firstRefusal)
 		}
 	}
 }
@@ -59,6 +59,7 @@ func TestRaceOnSimulatedEngines(t *testing.T) {
 func TestRaceOnLlama(t *testing.T) {
 	contestants := chosen(t, "CONTESTANTS", headway("headway"), smg("smg"), vllmRouter("vllm-router"))
 	printScores(answerRows, scoreOnLlama(t, countSetting(t, "SENTENCES", followUpSentences), contestants...)...)
+	fmt.Println("vllm-router sees no prefixes here, since llama.cpp lacks vLLM's routes for tokenizing a chat.")
 }
 
 func startSimulatedEngines(t *testing.T, fleetFlags []string) (engines []*server) {
@@ -86,7 +87,11 @@ func withRendering(c contestant) contestant {
 			forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: engine.addr})
 			forward.Transport = &http.Transport{MaxIdleConnsPerHost: 256}
 			routes := http.NewServeMux()
-			routes.Handle("/", forward)
+			routes.HandleFunc("/", func(w http.ResponseWriter, request *http.Request) {
+				// Otherwise an early reply closes the body under the transport, which then cuts that reply.
+				_ = http.NewResponseController(w).EnableFullDuplex()
+				forward.ServeHTTP(w, request)
+			})
 			routes.HandleFunc(renderPath, func(w http.ResponseWriter, request *http.Request) {
 				if body, err := io.ReadAll(io.LimitReader(request.Body, 64*megabyte)); err == nil {
 					_, _ = w.Write(render(body))
