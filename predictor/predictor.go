@@ -12,6 +12,8 @@ var (
 	priorTTFT = vector{0.02, 30e-6, 1e-9, 50e-9}
 	// Per step, per request in the batch, per token of their context, per second of others' prefill.
 	priorStep = vector{0.008, 50e-6, 40e-9, 0.5}
+	// For a whole answer: per step, per token computed, per pair attended, per token of context in each step.
+	priorWhole = vector{0.008, 30e-6, 1e-9, 40e-9}
 )
 
 const (
@@ -53,8 +55,12 @@ type Batch struct {
 type Model struct {
 	pool       *Model
 	ttft, step fit
-	err        float64 // recent mean of |log(actual/predicted)|
-	largest    float64 // tokens in the largest recent prefill
+	// Where nothing is streamed, the rates of TTFT have to be inferred from whole answers.
+	whole    fit
+	inferred vector
+	wholeErr float64
+	err      float64 // recent mean of |log(actual/predicted)|
+	largest  float64 // tokens in the largest recent prefill
 
 	queueing        float64
 	queueingSamples int
@@ -63,18 +69,18 @@ type Model struct {
 // New returns a model that has seen nothing. If pool is not nil, the model predicts as the pool does
 // until it has samples of its own, and teaches the pool all that it learns.
 func New(pool *Model) *Model {
-	return &Model{pool: pool, ttft: newFit(priorTTFT), step: newFit(priorStep), queueing: 1}
+	return &Model{pool: pool, ttft: newFit(priorTTFT), step: newFit(priorStep), whole: newFit(priorWhole), queueing: 1}
 }
 
 // Prefill returns how long the work keeps the replica busy.
 func (m *Model) Prefill(w Work) float64 {
-	rates := &m.informed().ttft.rates
+	rates := m.rates()
 	return rates[1]*w.Tokens + rates[2]*w.Attention
 }
 
 // Overhead returns the part of a TTFT that is not prefill: the network and a few steps.
 func (m *Model) Overhead(b Batch) float64 {
-	rates := &m.informed().ttft.rates
+	rates := m.rates()
 	return rates[0] + rates[3]*b.Context
 }
 
@@ -113,8 +119,10 @@ func (m *Model) Error() float64 { return m.err }
 
 // Trusted reports whether there are enough samples, and a small enough error, to route by.
 func (m *Model) Trusted() bool {
-	m = m.informed()
-	return m.ttft.samples >= trustedSamples && m.err < trustedError
+	if timed := m.informed(); timed.ttft.samples > 0 {
+		return timed.ttft.samples >= trustedSamples && timed.err < trustedError
+	}
+	return m.whole.samples >= 2*trustedSamples && m.wholeErr < trustedError/2
 }
 
 // LearnTTFT takes the time from sending a request to its first token. The replica had the batch
@@ -150,6 +158,37 @@ func (m *Model) LearnTTFT(own, ahead Work, b Batch, seconds float64) {
 func (m *Model) LearnStep(b Batch, stall, seconds float64) {
 	if plausible(seconds, b.Requests, b.Context, stall) {
 		m.learn(func(m *Model) *fit { return &m.step }, &priorStep, vector{1, b.Requests, b.Context, stall}, seconds)
+	}
+}
+
+// LearnWhole takes the time of an answer that was not streamed. That is never a TTFT, but an engine
+// spends it on the answer's steps and on all the prefill done meanwhile, for anyone, so it shows the
+// same rates. They are used only until the pool has seen a first token.
+func (m *Model) LearnWhole(prefilled Work, steps float64, mean Batch, seconds float64) {
+	if m.informed().ttft.samples > 0 || !plausible(seconds, prefilled.Tokens, prefilled.Attention, steps, mean.Context) {
+		return
+	}
+	steps = max(steps, 1)
+	x := vector{steps, prefilled.Tokens, prefilled.Attention, steps * mean.Context}
+	err := min(math.Abs(math.Log(seconds/m.whole.rates.dot(&x))), 1)
+	m.learn(func(m *Model) *fit { return &m.whole }, &priorWhole, x, seconds)
+	for ; m != nil; m = m.pool {
+		const stepsToFirstToken = 1.5
+		m.wholeErr += (err - m.wholeErr) / float64(min(m.whole.samples, 30))
+		m.inferred = m.whole.rates
+		m.inferred[0], m.inferred[3] = stepsToFirstToken*m.inferred[0], stepsToFirstToken*m.inferred[3]
+	}
+}
+
+// rates returns the rates of TTFT from the best source that there is.
+func (m *Model) rates() *vector {
+	switch timed := m.informed(); {
+	case timed.ttft.samples > 0 || timed.whole.samples == 0:
+		return &timed.ttft.rates
+	case m.whole.samples > 0:
+		return &m.inferred
+	default:
+		return &timed.inferred
 	}
 }
 

@@ -8,11 +8,14 @@ import (
 )
 
 const (
-	// stallWeight prices a second that each running request stands still, against a second of TTFT.
-	stallWeight = 0.15
-	// recomputeWeight prices a second of prefill that a cache would have saved, now or for a later
-	// request. All who queue behind it pay for it again.
-	recomputeWeight = 8
+	// stallWeight prices a second that running requests stand still, against a second of TTFT. They count
+	// by the root of their number, or a large batch would outweigh the first token altogether.
+	stallWeight = 0.5
+	// decodeWeight prices a second that the request itself then takes to write its answer.
+	decodeWeight = 0.01
+	// recomputeWeight prices a second of prefill that a better cache would have saved, and evictionWeight
+	// one that a later request is expected to lose. All who queue behind pay for them again.
+	recomputeWeight, evictionWeight = 4, 8
 	// curiosity is the bonus, in seconds, for a replica that has sat out one round. It grows with the
 	// square of the rounds, so that one that is new or looks slow is soon given a cheap request.
 	curiosity = 0.001
@@ -87,9 +90,10 @@ func (c *choice) cost(p *Replica) float64 {
 	own := p.model.Prefill(work)
 	overhead := p.model.Overhead(p.batch)
 	ttft := c.wait(p, planned) + overhead + own
-	stall := stallWeight * (own + overhead) * running
+	stall := stallWeight * (own + overhead) * math.Sqrt(running)
 	wasted := max(own-p.model.Prefill(predictor.Prefill(c.tokens, c.bestCached)), 0)
-	return ttft + stall + recomputeWeight*(wasted+c.evicted(p, work)) + p.overdue(c.now) - bonus
+	decode := decodeWeight * c.output * p.model.Step(predictor.Batch{Requests: running + 1, Context: p.batch.Context + planned.footprint + c.tokens})
+	return ttft + stall + decode + recomputeWeight*wasted + evictionWeight*c.evicted(p, work) + p.overdue(c.now) - bonus
 }
 
 // evicted returns the prefill that later requests are expected to lose when this one pushes their

@@ -11,7 +11,7 @@ import (
 // requests wait in the gateway until their replica is about to run out of prefill.
 const (
 	// lead is how much prefill, in seconds, a replica may have left when it gets its next request.
-	// It covers the trip there, so that holding never leaves the replica idle.
+	// Where the trip there and a step take longer, that is used, so that holding never leaves it idle.
 	lead = 0.02
 	// serialQueueing is the least measured queueing at which holding helps. Holding for a backend that
 	// prefills in parallel, such as a load balancer, would only throttle it.
@@ -58,7 +58,7 @@ func (p *Replica) opensAt() float64 {
 		return math.Inf(1)
 	}
 	if queueing, measured := p.model.Queueing(); measured && queueing >= serialQueueing && p.pool.model.Trusted() {
-		return p.freeAt - lead
+		return p.freeAt - max(lead, p.model.Overhead(p.batch))
 	}
 	return 0
 }

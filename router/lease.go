@@ -34,11 +34,9 @@ type Lease struct {
 	hadRoom bool
 	whole   bool // the prompt is all that the engine reads
 
-	// The ledger's running totals at its first token.
-	firstTokenAt float64
-	answered     bool
-	carried      predictor.Batch
-	prefilled    float64
+	answered bool
+	// since is the ledger at its first token, or until then when it was sent.
+	since reading
 }
 
 // An Ending says how a lease ended.
@@ -89,9 +87,7 @@ func (r *Router) Begin(now time.Time, l *Lease, token bool) {
 		return
 	}
 	p.Advance()
-	p.carry(t)
-	l.answered, l.firstTokenAt = true, t
-	l.carried, l.prefilled = p.carried, p.prefilled-max(p.freeAt-t, 0)
+	l.answered, l.since = true, p.read(t)
 }
 
 // Finish releases the lease's load and learns from it. Calls after the first do nothing.
@@ -125,22 +121,21 @@ func (p *Replica) learn(now float64, l *Lease, usage Usage) {
 		p.pool.outputTokens.add(float64(usage.OutputTokens))
 	}
 	work := p.learnPrompt(l, usage)
+	p.sent = p.sent.Plus(work, 1).Plus(l.work, -1)
+	mean, prefilled := p.read(now).since(l.since)
 	switch {
 	case l.answered && l.hadRoom:
-		p.model.LearnTTFT(work, l.ahead, l.batch, l.firstTokenAt-l.sentAt)
+		p.model.LearnTTFT(work, l.ahead, l.batch, l.since.at-l.sentAt)
 	case usage.Prefill > 0:
 		p.model.LearnTTFT(work, predictor.Work{}, l.batch, usage.Prefill.Seconds())
+	case !l.streamed && l.hadRoom && usage.PromptTokens > 0:
+		p.model.LearnWhole(prefilled, float64(usage.OutputTokens), mean, now-l.sentAt)
 	}
 	p.pool.prefill.add(p.model.Prefill(work))
 
 	const enoughGaps = 4
-	if gaps, decoding := float64(usage.OutputTokens-1), now-l.firstTokenAt; l.answered && gaps >= enoughGaps {
-		mean := predictor.Batch{
-			Requests: (p.carried.Requests - l.carried.Requests) / decoding,
-			Context:  (p.carried.Context - l.carried.Context) / decoding,
-		}
-		stall := max(p.prefilled-max(p.freeAt-now, 0)-l.prefilled, 0)
-		p.model.LearnStep(mean, stall/gaps, decoding/gaps)
+	if gaps := float64(usage.OutputTokens - 1); l.answered && gaps >= enoughGaps {
+		p.model.LearnStep(mean, p.model.Prefill(prefilled)/gaps, (now-l.since.at)/gaps)
 	}
 }
 

@@ -186,7 +186,7 @@ func (r *Router) lease(c *choice, p *Replica) *Lease {
 		replica: p, model: q.Model, streamed: q.Streamed, whole: q.Owner == nil,
 		blocks: len(q.Prefix), tokens: c.tokens, cached: cached, footprint: c.footprint(p),
 		work: work, prefill: p.model.Prefill(work),
-		sentAt: c.now, ahead: p.ahead(c.now), batch: p.batch,
+		sentAt: c.now, ahead: p.ahead(c.now), batch: p.batch, since: p.read(c.now),
 		hadRoom: c.waitForRoom(p, plan{}) == 0 && p.foreignWaiting == 0,
 	}
 	if q.PromptTokens == 0 {

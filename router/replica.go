@@ -61,9 +61,9 @@ type ledger struct {
 	footprint float64 // tokens of KV memory that the requests in flight will take
 	residence average // seconds for which a request keeps its slot and memory
 
-	unanswered []*Lease // leases without a first token, in the order sent
-	freeAt     float64  // when their prefill is predicted to be over
-	prefilled  float64  // running total of predicted prefill, in seconds
+	unanswered []*Lease       // leases without a first token, in the order sent
+	freeAt     float64        // when their prefill is predicted to be over
+	sent       predictor.Work // running total
 	carried    predictor.Batch
 	carriedAt  float64 // carried is batch integrated over time up to here
 
@@ -126,7 +126,7 @@ func (p *ledger) open(now float64, l *Lease) {
 	p.batch.Context += l.tokens
 	p.footprint += l.footprint
 	p.peakRequests = max(p.peakRequests, p.batch.Requests)
-	p.prefilled += l.prefill
+	p.sent = p.sent.Plus(l.work, 1)
 	p.freeAt = max(p.freeAt, now) + l.prefill
 	l.dueAt = p.freeAt
 	p.unanswered = append(p.unanswered, l)
@@ -170,6 +170,26 @@ func (p *ledger) ahead(now float64) (work predictor.Work) {
 		work = work.Plus(l.work, l.remaining(now))
 	}
 	return work
+}
+
+// A reading is the ledger's running totals at one moment. Two of them tell what happened between.
+type reading struct {
+	at        float64
+	carried   predictor.Batch
+	prefilled predictor.Work
+}
+
+func (p *ledger) read(now float64) reading {
+	p.carry(now)
+	return reading{now, p.carried, p.sent.Plus(p.ahead(now), -1)}
+}
+
+// since returns the mean batch from an earlier reading up to r, and the prefill done meanwhile.
+func (r reading) since(earlier reading) (mean predictor.Batch, prefilled predictor.Work) {
+	elapsed := r.at - earlier.at
+	mean.Requests, mean.Context = (r.carried.Requests-earlier.carried.Requests)/elapsed, (r.carried.Context-earlier.carried.Context)/elapsed
+	prefilled = r.prefilled.Plus(earlier.prefilled, -1)
+	return mean, predictor.Work{Tokens: max(prefilled.Tokens, 0), Attention: max(prefilled.Attention, 0)}
 }
 
 func (p *ledger) carry(now float64) {

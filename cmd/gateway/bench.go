@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -50,6 +51,7 @@ to simulated engines.`,
 			if isTerminal(command.ErrOrStderr()) {
 				options.Progress = command.ErrOrStderr()
 			}
+			debug.SetGCPercent(400) // a sweep makes much garbage and keeps little
 			return bench.Routing(command.Context(), command.OutOrStdout(), options)
 		},
 	}
