@@ -132,3 +132,20 @@ func TestNonsenseTeachesNothing(t *testing.T) {
 		t.Errorf("prediction moved from %v to %v", want, got)
 	}
 }
+
+func TestWholeAnswersShowTheRatesUntilAFirstTokenIsSeen(t *testing.T) {
+	m, rng := New(New(nil)), rand.New(rand.NewPCG(5, 5))
+	const perToken, perStep = 200e-6, 0.03
+	for range 100 {
+		tokens, steps := 5000*rng.Float64(), 300*rng.Float64()
+		m.LearnWhole(Prefill(tokens, 0), steps, Batch{}, perToken*tokens+perStep*steps)
+	}
+	if got := m.Prefill(Prefill(3000, 0)); math.Abs(got/(3000*perToken)-1) > 0.15 || m.Overhead(Batch{}) > 3*perStep || !m.pool.Trusted() {
+		t.Errorf("prefill %.3f, overhead %.3f, trusted %v", got, m.Overhead(Batch{}), m.pool.Trusted())
+	}
+	m.LearnTTFT(Prefill(3000, 0), Work{}, Batch{}, 0.1)
+	m.LearnWhole(Prefill(3000, 0), 1, Batch{}, 10)
+	if got := m.Overhead(Batch{}) + m.Prefill(Prefill(3000, 0)); math.Abs(got/0.1-1) > 0.2 {
+		t.Errorf("after a TTFT of 0.1 s, it predicts %.3f", got)
+	}
+}

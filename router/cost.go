@@ -10,12 +10,14 @@ import (
 const (
 	// stallWeight prices a second that running requests stand still, against a second of TTFT. They count
 	// by the root of their number, or a large batch would outweigh the first token altogether.
-	stallWeight = 0.5
+	stallWeight = 0.4
 	// decodeWeight prices a second that the request itself then takes to write its answer.
-	decodeWeight = 0.01
+	decodeWeight = 0.03
 	// recomputeWeight prices a second of prefill that a better cache would have saved, and evictionWeight
 	// one that a later request is expected to lose. All who queue behind pay for them again.
-	recomputeWeight, evictionWeight = 4, 8
+	recomputeWeight, evictionWeight = 6, 10
+	// cacheReserve is the share of memory kept from wholly new prompts if all other tokens were to come back.
+	cacheReserve = 0.8
 	// curiosity is the bonus, in seconds, for a replica that has sat out one round. It grows with the
 	// square of the rounds, so that one that is new or looks slow is soon given a cheap request.
 	curiosity = 0.001
@@ -33,9 +35,12 @@ type choice struct {
 	tokens         float64
 	tokensPerBlock float64
 	output         float64
+	warmest        *Replica
 	bestCached     float64
-	popular        float64 // leading tokens that much of the traffic shares
-	popularLoad    float64 // requests in flight on the least busy holder of those
+	leastWork      predictor.Work // what is left of the prompt there
+	popular        float64        // leading tokens that much of the traffic shares
+	popularLoad    float64        // requests in flight on the least busy holder of those
+	reuse          float64
 	trusted        bool
 }
 
@@ -43,8 +48,8 @@ func (r *Router) newChoice(now float64, q *Request, candidates []*Replica) choic
 	pool := candidates[0].pool
 	c := choice{
 		now: now, round: r.round, request: q, match: r.index.Match(q.Prefix),
-		tokens: q.tokens(pool), output: pool.outputTokens.value, trusted: pool.model.Trusted(),
-		popularLoad: math.Inf(1),
+		tokens: q.tokens(pool), output: pool.outputTokens.value, reuse: pool.reuse(), trusted: pool.model.Trusted(),
+		warmest: candidates[0], popularLoad: math.Inf(1),
 	}
 	c.tokensPerBlock = c.tokens * kvtier.BlockBytes / float64(max(q.PromptBytes, kvtier.BlockBytes*len(q.Prefix), 1))
 	c.popular = float64(c.match.Popular) * c.tokensPerBlock
@@ -53,12 +58,14 @@ func (r *Router) newChoice(now float64, q *Request, candidates []*Replica) choic
 	}
 	for _, p := range candidates {
 		cached := c.cached(p)
-		c.bestCached = max(c.bestCached, cached)
+		if cached > c.bestCached {
+			c.warmest, c.bestCached = p, cached
+		}
 		if cached >= c.popular {
 			c.popularLoad = min(c.popularLoad, p.batch.Requests)
 		}
 	}
-	q.uncached = int(c.tokens - c.bestCached)
+	c.leastWork, q.uncached = predictor.Prefill(c.tokens, c.bestCached), int(c.tokens-c.bestCached)
 	return c
 }
 
@@ -69,31 +76,53 @@ func (c *choice) footprint(p *Replica) float64 {
 	return math.Ceil(c.tokens - float64(c.match.InUse(p.cache))*c.tokensPerBlock + c.output)
 }
 
-// cost returns what sending the request to p costs it and everyone else, in seconds.
-func (c *choice) cost(p *Replica) float64 {
-	planned := p.planIn(c.round)
+// cheapest returns the candidate of lowest cost. The warmest is priced first: it usually wins, and then
+// most others are ruled out by their prefill alone.
+func (c *choice) cheapest(candidates []*Replica) *Replica {
+	limit := c.cost(c.warmest, math.Inf(1))
+	return cheapest(candidates, func(p *Replica) float64 {
+		cost := c.cost(p, limit)
+		limit = min(limit, cost)
+		return cost
+	})
+}
+
+// cost returns what sending the request to p costs it and everyone else, in seconds. Once that is
+// sure to be over limit, it may return any figure that is.
+func (c *choice) cost(p *Replica, limit float64) float64 {
 	cached := c.cached(p)
 	// Copying a popular prefix to a less busy replica is paid once and serves many, so it counts as free.
 	if p.batch.Requests+2 <= c.popularLoad {
 		cached = max(cached, c.popular)
 	}
-	running := p.batch.Requests + p.foreignRunning + planned.requests
 	bonus := curiosity * p.passedOver * p.passedOver
 	if p.pickedIn == 0 {
 		bonus *= noveltyFactor
 	}
 	if !c.trusted {
-		return c.tokensTimesBatch(p, planned, cached, running) - bonus
+		return c.tokensTimesBatch(p, cached) - bonus
 	}
 
 	work := predictor.Prefill(c.tokens, cached)
 	own := p.model.Prefill(work)
-	overhead := p.model.Overhead(p.batch)
-	ttft := c.wait(p, planned) + overhead + own
-	stall := stallWeight * (own + overhead) * math.Sqrt(running)
-	wasted := max(own-p.model.Prefill(predictor.Prefill(c.tokens, c.bestCached)), 0)
-	decode := decodeWeight * c.output * p.model.Step(predictor.Batch{Requests: running + 1, Context: p.batch.Context + planned.footprint + c.tokens})
-	return ttft + stall + decode + recomputeWeight*wasted + evictionWeight*c.evicted(p, work) + p.overdue(c.now) - bonus
+	cost := own + recomputeWeight*max(own-p.model.Prefill(c.leastWork), 0) - bonus
+	if cost > limit {
+		return cost
+	}
+
+	planned := p.planIn(c.round)
+	running, overhead := p.running(planned), p.model.Overhead(p.batch)
+	cost += c.wait(p, planned, c.reserved(p)) + p.overdue(c.now) + overhead
+	cost += stallWeight * (own + overhead) * math.Sqrt(running)
+	if cost += evictionWeight * c.evicted(p, work); cost > limit {
+		return cost
+	}
+	batch := predictor.Batch{Requests: running + 1, Context: p.batch.Context + planned.footprint + c.tokens}
+	return cost + decodeWeight*c.output*p.model.Step(batch)
+}
+
+func (p *Replica) running(planned plan) float64 {
+	return p.batch.Requests + p.foreignRunning + planned.requests
 }
 
 // evicted returns the prefill that later requests are expected to lose when this one pushes their
@@ -106,50 +135,60 @@ func (c *choice) evicted(p *Replica, work predictor.Work) float64 {
 		return 0
 	}
 	usual := p.pool.reuseAfter.value + 1
-	wanted := p.pool.reuse.value * usual / (usual + float64(idleFor))
+	wanted := c.reuse * usual / (usual + float64(idleFor))
 	return wanted * float64(lost) / float64(blocks) * p.pool.model.Prefill(work)
 }
 
 // tokensTimesBatch is the rule for when predictions are poor: tokens to prefill times the batch that
 // they hold up. It needs no rates; a nominal one only puts it in seconds. A replica
 // without room comes after all that have some.
-func (c *choice) tokensTimesBatch(p *Replica, planned plan, cached, running float64) float64 {
+func (c *choice) tokensTimesBatch(p *Replica, cached float64) float64 {
 	const secondsPerToken, noRoom = 30e-6, 1e6
+	planned := p.planIn(c.round)
 	tokens := c.tokens - cached + planned.tokens + p.foreignWaiting*c.tokens
 	for _, l := range p.unanswered {
 		if l.streamed || l.dueAt > c.now {
 			tokens += l.work.Tokens
 		}
 	}
-	cost := secondsPerToken * tokens * (running + 1)
-	if wait := c.waitForRoom(p, planned); wait > 0 {
+	cost := secondsPerToken * tokens * (p.running(planned) + 1)
+	if wait := c.waitForRoom(p, planned, 0); wait > 0 {
 		return noRoom + wait + cost
 	}
 	return cost
 }
 
 // wait returns how long it will be until p starts on the request.
-func (c *choice) wait(p *Replica, planned plan) float64 {
+func (c *choice) wait(p *Replica, planned plan, reserved float64) float64 {
 	queueing, _ := p.model.Queueing()
 	ahead := max(p.freeAt-c.now, 0) + planned.seconds + p.foreignWaiting*p.pool.prefill.value
-	return queueing*ahead + c.waitForRoom(p, planned)
+	return queueing*ahead + c.waitForRoom(p, planned, reserved)
+}
+
+// reserved returns the share of p's memory that this request must leave to the cache. Where most tokens
+// come back, new prompts that fill the memory would evict them, and every turn would be computed again.
+func (c *choice) reserved(p *Replica) float64 {
+	if p.batch.Requests == 0 {
+		return 0
+	}
+	return cacheReserve * c.reuse * c.reuse * (1 - c.cached(p)/c.tokens)
 }
 
 // waitForRoom returns how long it will be until p has a slot and memory for the request. By Little's
 // law, all of a full replica's room comes free once in each mean residence time.
-func (c *choice) waitForRoom(p *Replica, planned plan) float64 {
+func (c *choice) waitForRoom(p *Replica, planned plan, reserved float64) float64 {
 	missing := 0.0
 	if slots := float64(p.offer.Slots); slots > 0 {
-		missing = (p.batch.Requests+p.foreignRunning+planned.requests+1)/slots - 1
+		missing = (p.running(planned)+1)/slots - 1
 	}
 	if p.knowsMemory() {
-		missing = max(missing, (max(p.footprint+p.kvOffset, 0)+planned.footprint+c.footprint(p))/p.memory()-1)
+		missing = max(missing, (max(p.footprint+p.kvOffset, 0)+planned.footprint+c.footprint(p))/p.memory()+reserved-1)
 	}
 	if missing <= 0 {
 		return 0
 	}
 	// Room comes in whole requests, so at least one must end.
-	return max(missing, 1/max(p.batch.Requests+p.foreignRunning, 1)) * p.residence.value
+	return max(missing, 1/max(p.running(plan{}), 1)) * p.residence.value
 }
 
 // overdue returns how late the replica is with a first token. The longer it is, the longer it is likely to be.

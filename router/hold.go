@@ -38,7 +38,7 @@ func (c *choice) shouldHold(p *Replica) bool {
 	if p.batch.Requests == 0 || c.request.PromptBytes+c.request.PromptTokens == 0 {
 		return false
 	}
-	return p.plan.round == c.round || p.opensAt() > c.now || c.waitForRoom(p, plan{}) > 0
+	return p.plan.round == c.round || p.opensAt() > c.now || c.waitForRoom(p, plan{}, c.reserved(p)) > 0
 }
 
 func (c *choice) reserve(p *Replica) {

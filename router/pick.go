@@ -71,7 +71,7 @@ func (r *Router) Pick(now time.Time, q *Request) (*Lease, error) {
 	case LeastRequests:
 		best = cheapest(candidates, func(p *Replica) float64 { return p.batch.Requests })
 	case LearnedTTFT:
-		best = cheapest(candidates, c.cost)
+		best = c.cheapest(candidates)
 		if c.shouldHold(best) {
 			c.reserve(best)
 			return nil, ErrBusy
@@ -109,11 +109,16 @@ func (r *Router) candidates(q *Request) []*Replica {
 		all = []*Replica{q.Owner}
 	}
 	best, shortlist := math.MaxInt, r.shortlist[:0]
+	var sizedFor *pool
+	var size int
 	for _, p := range all {
 		if !p.up || p.removed || slices.Contains(q.Tried, p) || q.TooLongFor != nil && !p.outreaches(q.TooLongFor) {
 			continue
 		}
-		drawbacks := p.drawbacks(q)
+		if p.pool != sizedFor {
+			sizedFor, size = p.pool, int(q.tokens(p.pool))+q.MaxTokens
+		}
+		drawbacks := p.drawbacks(size, len(q.Tried) > 0)
 		if drawbacks < best {
 			best, shortlist = drawbacks, shortlist[:0]
 		}
@@ -138,10 +143,10 @@ func (r *Router) serving(model string) []*Replica {
 
 // drawbacks ranks reasons to avoid a replica. None is final: lengths are estimates, so the longest
 // context gets to judge a prompt that seems to fit nowhere, and an ejected replica beats a refusal.
-func (p *Replica) drawbacks(q *Request) int {
+func (p *Replica) drawbacks(size int, isRetry bool) int {
 	const failedRecently, ejected, frozen, perMissingToken = 1, 2, 4, 8
 	rank := 0
-	if p.failing && len(q.Tried) > 0 {
+	if p.failing && isRetry {
 		rank += failedRecently
 	}
 	if p.ejected {
@@ -151,7 +156,7 @@ func (p *Replica) drawbacks(q *Request) int {
 		rank += frozen
 	}
 	if p.offer.ContextTokens > 0 {
-		rank += perMissingToken * max(int(q.tokens(p.pool))+q.MaxTokens-p.offer.ContextTokens, 0)
+		rank += perMissingToken * max(size-p.offer.ContextTokens, 0)
 	}
 	return rank
 }
@@ -187,12 +192,12 @@ func (r *Router) lease(c *choice, p *Replica) *Lease {
 		blocks: len(q.Prefix), tokens: c.tokens, cached: cached, footprint: c.footprint(p),
 		work: work, prefill: p.model.Prefill(work),
 		sentAt: c.now, ahead: p.ahead(c.now), batch: p.batch, since: p.read(c.now),
-		hadRoom: c.waitForRoom(p, plan{}) == 0 && p.foreignWaiting == 0,
+		hadRoom: c.waitForRoom(p, plan{}, 0) == 0 && p.foreignWaiting == 0,
 	}
 	if q.PromptTokens == 0 {
 		l.bytes = q.PromptBytes
 	}
-	l.predicted = c.wait(p, plan{}) + p.model.Overhead(p.batch) + l.prefill
+	l.predicted = c.wait(p, plan{}, 0) + p.model.Overhead(p.batch) + l.prefill
 
 	r.picks++
 	p.pickedIn = r.picks
@@ -201,7 +206,8 @@ func (r *Router) lease(c *choice, p *Replica) *Lease {
 		p.cache.SetCapacity(int(float64(p.offer.CacheTokens) * p.pool.bytesPerToken.value / kvtier.BlockBytes))
 	}
 	l.claim = r.index.Record(p.cache, q.Prefix)
-	p.pool.reuse.add(c.bestCached / c.tokens)
+	p.pool.prompt.add(c.tokens)
+	p.pool.cached.add(c.bestCached)
 	if blocks, idleFor := l.claim.Reused(); 2*blocks > len(q.Prefix) && idleFor > 0 {
 		p.pool.reuseAfter.add(float64(idleFor))
 	}

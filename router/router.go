@@ -66,13 +66,13 @@ type Router struct {
 
 // A pool is what replicas of the same models learn together.
 type pool struct {
-	model         *predictor.Model
-	bytesPerToken average
-	outputTokens  average
-	prefill       average // seconds
-	reuse         average // the share of a prompt that some cache holds
-	reuseAfter    average // how many requests pass before an idle prefix is wanted again
-	members       []*Replica
+	model          *predictor.Model
+	bytesPerToken  average
+	outputTokens   average
+	prefill        average // seconds
+	prompt, cached average // a request's tokens, and those of them that some cache holds
+	reuseAfter     average // how many requests pass before an idle prefix is wanted again
+	members        []*Replica
 }
 
 // New returns a router with no replicas.
@@ -163,6 +163,9 @@ func newPool() *pool {
 		prefill:       average{value: 0.05},
 	}
 }
+
+// reuse returns the share of prompt tokens that come back while they are cached.
+func (p *pool) reuse() float64 { return p.cached.value / max(p.prompt.value, 1) }
 
 func (r *Router) seconds(t time.Time) float64 { return t.Sub(r.epoch).Seconds() }
 
