@@ -10,6 +10,8 @@ import (
 	"github.com/headway-gateway/headway/bench/internal/sweep"
 )
 
+const defaultReplicas, maxReplicas = 8, 1000
+
 // Engines runs simulated engines on loopback until ctx ends, and prints their URLs, one a line.
 func Engines(ctx context.Context, out io.Writer, fleet Fleet) error {
 	specs, err := fleet.specs()
@@ -31,7 +33,6 @@ func Engines(ctx context.Context, out io.Writer, fleet Fleet) error {
 }
 
 func (f Fleet) specs() ([]simengine.Spec, error) {
-	const defaultReplicas, maxReplicas = 8, 1000
 	if f.Replicas < 0 || f.Replicas > maxReplicas {
 		return nil, fmt.Errorf("--replicas must be from 1 to %d", maxReplicas)
 	}

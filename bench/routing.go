@@ -98,7 +98,9 @@ func (o RoutingOptions) check() error {
 }
 
 func (o RoutingOptions) cells() (cells []*sweep.Cell, err error) {
-	workloads := []trace.Workload{trace.Generated(cmp.Or(o.Requests, 4000))}
+	// A shorter run would end before a fleet near its peak has settled.
+	const perReplica, most = 1500, 50_000
+	workloads := []trace.Workload{trace.Generated(cmp.Or(o.Requests, min(perReplica*cmp.Or(max(o.Fleet.Replicas, 0), defaultReplicas), most)))}
 	if len(o.Traces) > 0 {
 		workloads = make([]trace.Workload, len(o.Traces))
 	}

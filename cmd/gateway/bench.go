@@ -58,7 +58,7 @@ to simulated engines.`,
 	flags := command.Flags()
 	flags.SortFlags = false
 	flags.StringArrayVar(&options.Traces, "trace", nil, "a trace `FILE`: recorded, Mooncake's, coding agents' or Azure's; repeat for more (default: generated chats)")
-	flags.IntVar(&options.Requests, "requests", 0, "read at most `N` of a trace (default 20000), or generate N (default 4000)")
+	flags.IntVar(&options.Requests, "requests", 0, "read at most `N` of a trace (default 20000), or generate N (default 1500 for each replica)")
 	flags.BoolVar(&options.Unstreamed, "no-stream", false, "stream no request")
 	addFleetFlags(flags, &options.Fleet, "both in a sweep, else the first")
 	flags.IntVar(&options.Seeds, "seeds", 0, "average over `N` runs (default 3)")
