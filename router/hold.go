@@ -38,7 +38,10 @@ func (c *choice) shouldHold(p *Replica) bool {
 	if p.batch.Requests == 0 || c.request.PromptBytes+c.request.PromptTokens == 0 {
 		return false
 	}
-	return p.plan.round == c.round || p.opensAt() > c.now || c.waitForRoom(p, plan{}, c.reserved(p)) > 0
+	// Without the size of its memory, only the engine's own word shows that it is full.
+	const nearlyFull = 0.9
+	knownFull := (p.offer.CacheTokens > 0 || p.report.KVUsage > nearlyFull) && c.waitForRoom(p, plan{}, c.reserved(p)) > 0
+	return p.plan.round == c.round || p.opensAt() > c.now || knownFull
 }
 
 func (c *choice) reserve(p *Replica) {

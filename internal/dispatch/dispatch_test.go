@@ -113,6 +113,16 @@ func TestNothingIsHeldForABackendThatPrefillsInParallel(t *testing.T) {
 	}
 }
 
+func TestAGuessAtAnEnginesMemoryHoldsNothing(t *testing.T) {
+	s := newStage(1, 0)
+	s.Update(func(now time.Time, r *router.Router) { r.Report(now, s.replicas[0], router.Report{HasKVUsage: true}) })
+	for range 100 {
+		if s.submit(16_000, true).Lease == nil {
+			t.Fatal("a request was held")
+		}
+	}
+}
+
 func TestALongPromptIsNotStarved(t *testing.T) {
 	s := newStage(1, 1)
 	running, long := s.submit(10, false), s.submit(50_000, false)
