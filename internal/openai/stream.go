@@ -108,6 +108,12 @@ func (s *Stream) inspect(event []byte) (onlyUsage bool) {
 		return false
 	}
 
+	// Nearly every event is one more token, and these two searches cost a tenth of reading it.
+	if s.Tokens > 0 && bytes.Contains(data, []byte(`finish_reason":null`)) && !bytes.Contains(data, []byte(`usage":{`)) {
+		s.Tokens, s.Finished = s.Tokens+1, false
+		return false
+	}
+
 	var known, token, hasUsage bool
 	choices, finished := 0, s.Finished
 	s.Finished = false

@@ -31,7 +31,8 @@ type readAhead struct {
 
 func (r *readAhead) fill() (err error) {
 	if len(r.unread) == 0 {
-		r.buffer, r.unread, err = socket.Receive(r.Conn)
+		const enough = 4 << 10 // for a small request; more would only be copied once more
+		r.buffer, r.unread, err = socket.Receive(r.Conn, enough)
 	}
 	return err
 }

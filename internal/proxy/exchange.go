@@ -52,13 +52,15 @@ type scratch struct {
 	reply header
 }
 
-var scratches = sync.Pool{New: func() any { return new(scratch) }}
+var (
+	scratches = sync.Pool{New: func() any { return new(scratch) }}
+	exchanges = sync.Pool{New: func() any { return &exchange{ready: make(chan struct{}, 1)} }}
+)
 
 func (s *Server) newExchange(body *hold, secure bool) *exchange {
-	x := &exchange{
-		Server: s, scratch: scratches.Get().(*scratch), hold: body, secure: secure,
-		arrived: time.Now(), ending: router.Abandoned,
-	}
+	x := exchanges.Get().(*exchange)
+	x.Server, x.scratch, x.hold, x.secure = s, scratches.Get().(*scratch), body, secure
+	x.arrived, x.ending = time.Now(), router.Abandoned
 	var id [8]byte
 	binary.LittleEndian.PutUint64(id[:], rand.Uint64())
 	x.record.ID = "req_" + hex.EncodeToString(id[:])
@@ -191,9 +193,7 @@ func (x *exchange) findOwner(responseID string) *openai.Error {
 
 // acquire waits for a lease.
 func (x *exchange) acquire(ctx context.Context) *openai.Error {
-	if x.ready == nil {
-		x.ready, x.ticket.Caller = make(chan struct{}, 1), x
-	}
+	x.ticket.Caller = x
 	x.stuck.reset()
 	if !x.Dispatcher.Submit(&x.ticket) {
 		queuedAt := time.Now()
@@ -235,7 +235,8 @@ func (x *exchange) releaseRequest() {
 	}
 }
 
-// finish releases the load, trains the router, reports any failure, and logs.
+// finish releases the load, trains the router, reports any failure, and logs. The exchange must not be
+// touched afterwards.
 func (x *exchange) finish(failure *openai.Error) {
 	x.finishLease()
 	if failure != nil {
@@ -249,6 +250,12 @@ func (x *exchange) finish(failure *openai.Error) {
 	x.releaseRequest()
 	x.record.Status, x.record.Duration = x.out.status, time.Since(x.arrived)
 	x.Recorder.Finish(&x.record)
+
+	// A ping's timer may still fire, and a ticket that left the queue by itself has signalled unheard.
+	if x.out.pinger == nil && len(x.ready) == 0 {
+		*x = exchange{ready: x.ready}
+		exchanges.Put(x)
+	}
 }
 
 func (x *exchange) finishLease() {

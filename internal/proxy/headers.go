@@ -71,7 +71,7 @@ func connectionTokens(fields []field) (list []byte) {
 }
 
 func isEndToEnd(f field, connection []byte) bool {
-	return !slices.ContainsFunc(hopFields, f.Is) && !hasPrefixFold(f.Name, "X-Headway-") &&
+	return !f.IsAny(hopFields) && !hasPrefixFold(f.Name, "X-Headway-") &&
 		(connection == nil || !upstream.HasToken(connection, f.Name))
 }
 
@@ -84,7 +84,7 @@ func (x *exchange) writeRequest(target upstream.Target, edits openai.Edits) {
 	connection, originAllowed := connectionTokens(x.header.fields), x.allowedOrigin() != nil
 	for _, f := range x.header.fields {
 		switch {
-		case !isEndToEnd(f, connection) || slices.ContainsFunc(droppedFromRequests, f.Is):
+		case !isEndToEnd(f, connection) || f.IsAny(droppedFromRequests):
 		case target.Key != "" && (f.Is("Authorization") || f.Is("X-Api-Key")):
 		case originAllowed && f.Is("Origin"): // or the engine applies its own list too
 		default:

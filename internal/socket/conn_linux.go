@@ -32,6 +32,7 @@ type conn struct {
 	tryRead, tryWrite func(fd uintptr) bool
 
 	into     []byte // nil to read into a borrowed buffer
+	limit    int
 	borrowed *Buffer
 	got      int
 	readErr  syscall.Errno
@@ -47,12 +48,13 @@ func (c *conn) Read(p []byte) (int, error) {
 		return 0, nil
 	}
 	c.into = p
-	_, n, err := c.receive()
+	_, n, err := c.receive(0)
 	c.into = nil
 	return n, err
 }
 
-func (c *conn) receive() (*Buffer, int, error) {
+func (c *conn) receive(limit int) (*Buffer, int, error) {
+	c.limit = limit
 	err := c.raw.Read(c.tryRead)
 	buffer := c.borrowed
 	c.borrowed = nil
@@ -71,7 +73,7 @@ func (c *conn) readOnce(fd uintptr) (done bool) {
 	into := c.into
 	if into == nil {
 		c.borrowed = borrow()
-		into = c.borrowed[:]
+		into = c.borrowed[:c.limit]
 	}
 	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, fd, uintptr(unsafe.Pointer(&into[0])), uintptr(len(into)), 0, 0, 0)
 	if errno == unix.EAGAIN {

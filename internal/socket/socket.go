@@ -25,19 +25,19 @@ func (b *Buffer) Release() {
 
 // A lean connection has its own ways to do what Receive and Send ask.
 type lean interface {
-	receive() (*Buffer, int, error)
+	receive(limit int) (*Buffer, int, error)
 	send(parts [][]byte) error
 }
 
-// Receive waits for data, and returns it in a buffer that the caller must release.
-func Receive(c net.Conn) (buffer *Buffer, data []byte, err error) {
+// Receive waits for data, and returns up to limit bytes of it in a buffer that the caller must release.
+func Receive(c net.Conn, limit int) (buffer *Buffer, data []byte, err error) {
 	var n int
 	if l, ok := c.(lean); ok {
-		buffer, n, err = l.receive()
+		buffer, n, err = l.receive(limit)
 	} else {
 		buffer = borrow()
 		for n == 0 && err == nil {
-			n, err = c.Read(buffer[:])
+			n, err = c.Read(buffer[:limit])
 		}
 	}
 	if n == 0 {

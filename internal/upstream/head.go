@@ -14,6 +14,16 @@ type Field struct{ Name, Value []byte }
 // Is compares the field's name, without regard to case.
 func (f Field) Is(name string) bool { return equalFold(f.Name, name) }
 
+// IsAny reports whether the field has one of the names.
+func (f Field) IsAny(names []string) bool {
+	for _, name := range names {
+		if len(name) == len(f.Name) && f.Is(name) {
+			return true
+		}
+	}
+	return false
+}
+
 func equalFold(b []byte, s string) bool { return len(b) == len(s) && bytes.EqualFold(b, []byte(s)) }
 
 // A Head is a reply's status line and header.

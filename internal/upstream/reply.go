@@ -87,7 +87,7 @@ func (r *Reply) readHead() error {
 func (r *Reply) fill() (err error) {
 	if len(r.unread) == 0 {
 		r.buffer.Release()
-		r.buffer, r.unread, err = socket.Receive(r.conn)
+		r.buffer, r.unread, err = socket.Receive(r.conn, len(socket.Buffer{}))
 		r.heard = r.heard || err == nil
 	}
 	return err
