@@ -14,7 +14,8 @@ import (
 const (
 	// At the peak, the best baseline's mean TTFT is peakFactor times its value at a quarter of that load.
 	peakFactor = 5
-	precision  = 1.02
+	// Near the peak, 1% more load can double a baseline's TTFT, so a coarse search would flatter or wrong us.
+	coarse, fine = 1.02, 1.0025
 )
 
 // Shares are the levels at which all rules are compared, as shares of the peak.
@@ -84,7 +85,7 @@ func (c *Cell) Sweep(ctx context.Context) (Result, error) {
 
 	limit := r.Levels[len(Shares)-1].Best().Mean
 	for _, e := range atPeak {
-		level, _ := threshold(peak, 1.25, func(level float64) bool { return c.meanTTFT(e, level) > limit })
+		level, _ := threshold(peak, 1.25, coarse, func(level float64) bool { return c.meanTTFT(e, level) > limit })
 		r.Sustained[e.rule] = level / peak
 	}
 	r.PredictionError = c.PredictionError(0.75 * peak)
@@ -127,15 +128,15 @@ func (c *Cell) findPeak() (float64, error) {
 		return ttft > saturated || ttft > peakFactor*c.measure(e, level/4, seeds).Mean
 	}
 	start := c.Workload.Typical * float64(len(c.Specs)) / 8
-	near, found := threshold(start, 1.5, func(level float64) bool { return pastPeak(scout[0], level, 1) })
+	near, found := threshold(start, 1.5, coarse, func(level float64) bool { return pastPeak(scout[0], level, 1) })
 	if !found {
 		return 0, ErrNoPeak
 	}
 	// Which settings are best depends on the load, so they are chosen again at the first result.
 	var finalists []entrant
-	for _, step := range []float64{1.08, precision * precision} {
+	for _, search := range []struct{ step, precision float64 }{{1.08, coarse}, {coarse, fine}} {
 		finalists = append(finalists, c.rank(all, near, 3)...)
-		near, found = threshold(near, step, func(level float64) bool {
+		near, found = threshold(near, search.step, search.precision, func(level float64) bool {
 			return pastPeak(c.rank(finalists, level, len(finalists))[0], level, c.Seeds)
 		})
 		if !found {
@@ -146,7 +147,7 @@ func (c *Cell) findPeak() (float64, error) {
 }
 
 // threshold returns the level at which past turns true. It steps from start until it has crossed, and bisects.
-func threshold(start, step float64, past func(level float64) bool) (level float64, found bool) {
+func threshold(start, step, precision float64, past func(level float64) bool) (level float64, found bool) {
 	const maxSteps = 12
 	startsPast := past(start)
 	if startsPast {

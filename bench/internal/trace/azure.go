@@ -58,8 +58,10 @@ func (p *azureRows) add(line []byte) error {
 	}
 	var lengths [2]int
 	for i, column := range []int{p.prompt, p.output} {
-		if lengths[i], err = strconv.Atoi(strings.TrimSuffix(cells[column], ".0")); err != nil {
-			return fmt.Errorf("%.50q is not a whole number of tokens, written with digits alone", cells[column])
+		// Three digits after a point may be thousands, even if they are zeros.
+		n, err := strconv.ParseFloat(cells[column], 64)
+		if lengths[i] = int(n); err != nil || float64(lengths[i]) != n || strings.HasSuffix(cells[column], ".000") {
+			return fmt.Errorf("%.50q is not a whole number of tokens, written without separators", cells[column])
 		}
 	}
 	if err := checkLengths(lengths[0], lengths[1]); err != nil {

@@ -83,7 +83,7 @@ func TestFilesReadTheSameHoweverTheyWereSaved(t *testing.T) {
 		}
 		if clean == azure {
 			saved = append(saved, strings.ReplaceAll(clean, ",", ";"), strings.ReplaceAll(clean, ",", "\t"), strings.ReplaceAll(clean, ",", ", "),
-				strings.ToLower(clean), "November's requests\n,,\n"+clean+",,\n", strings.ReplaceAll(clean, "16 18", "16T18"))
+				strings.ToLower(clean), strings.Replace(clean, "374", "3.74E+02", 1), "November's requests\n,,\n"+clean+",,\n", strings.ReplaceAll(clean, "16 18", "16T18"))
 		}
 		for _, text := range saved {
 			if !reflect.DeepEqual(load(t, text, 1), load(t, clean, 1)) {
