@@ -71,11 +71,12 @@ type Backend struct {
 	draining bool
 }
 
-// Alive reports whether the engine answers right now.
+// Alive reports whether the engine answers. It asks twice, since one that is dying may answer once more.
 func (b *Backend) Alive(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return b.client.Alive(ctx)
+	const lastBreath = 500 * time.Millisecond
+	return b.client.Alive(ctx) && (!sleep(ctx, lastBreath) || b.client.Alive(ctx))
 }
 
 // New starts watching the configured backends, and returns when each has been probed once, whatever
