@@ -6,11 +6,6 @@ import (
 	"bufio"
 	"encoding/json"
 	"fmt"
-	"io"
-	"net/http"
-	"net/http/httptest"
-	"net/http/httputil"
-	"net/url"
 	"os"
 	"os/exec"
 	"strconv"
@@ -24,7 +19,7 @@ func TestRaceOnSimulatedEngines(t *testing.T) {
 	tuning := strings.Fields(setting("TUNING", "--balance-abs-threshold 12 --balance-rel-threshold 1.1"))
 	contestants := chosen(t, "CONTESTANTS", headway("headway"),
 		smg("smg", "--backend", "vllm"), smg("smg-tuned", append([]string{"--backend", "vllm"}, tuning...)...),
-		withRendering(vllmRouter("vllm-router")), withRendering(vllmRouter("vllm-router-tuned", tuning...)))
+		vllmRouter("vllm-router"), vllmRouter("vllm-router-tuned", tuning...))
 	fleetFlags := []string{"--replicas", strconv.Itoa(simulatedReplicas), "--fleet", setting("FLEET", "even"), "--timing", setting("TIMING", "linear")}
 	loadFlags := []string{"--requests", setting("REQUESTS", "1200"), "--load", setting("LOAD", "8")}
 	if trace := setting("TRACE", ""); trace != "" {
@@ -76,33 +71,6 @@ func startSimulatedEngines(t *testing.T, fleetFlags []string) (engines []*server
 		engines = append(engines, &server{name: "simulated engine", addr: strings.TrimPrefix(lines.Text(), "http://")})
 	}
 	return engines
-}
-
-// withRendering puts a relay before each simulated engine, which adds the route that vllm-router needs to
-// see prefixes. Rendering takes no simulated time, so the router pays only for the extra hop.
-func withRendering(c contestant) contestant {
-	return contestant{c.name, func(t *testing.T, engines []*server) *server {
-		var relays []*server
-		for _, engine := range engines {
-			forward := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: engine.addr})
-			forward.Transport = &http.Transport{MaxIdleConnsPerHost: 256}
-			routes := http.NewServeMux()
-			routes.HandleFunc("/", func(w http.ResponseWriter, request *http.Request) {
-				// Otherwise an early reply closes the body under the transport, which then cuts that reply.
-				_ = http.NewResponseController(w).EnableFullDuplex()
-				forward.ServeHTTP(w, request)
-			})
-			routes.HandleFunc(renderPath, func(w http.ResponseWriter, request *http.Request) {
-				if body, err := io.ReadAll(io.LimitReader(request.Body, 64*megabyte)); err == nil {
-					_, _ = w.Write(render(body))
-				}
-			})
-			relay := httptest.NewServer(routes)
-			t.Cleanup(relay.Close)
-			relays = append(relays, &server{name: "relay", addr: relay.Listener.Addr().String()})
-		}
-		return c.start(t, relays)
-	}}
 }
 
 type replayResult struct {

@@ -54,6 +54,7 @@ func Serve(spec Spec, seed uint64) (*Server, error) {
 	})
 	mux.HandleFunc("GET /metrics", s.metrics)
 	mux.HandleFunc("POST /v1/chat/completions", s.chat)
+	mux.HandleFunc("POST /v1/chat/completions/render", render)
 	s.server = &http.Server{Handler: mux, ReadHeaderTimeout: time.Minute}
 	s.running.Go(func() { _ = s.server.Serve(listener) }) // it ends only by Close
 	s.running.Go(s.run)
@@ -132,12 +133,41 @@ type chatRequest struct {
 	} `json:"stream_options"`
 }
 
-func (c chatRequest) request() *Request {
-	var text []byte
+// readChat answers the request itself if it cannot be read.
+func readChat(w http.ResponseWriter, r *http.Request) (chat chatRequest, ok bool) {
+	w.Header().Set("Content-Type", "application/json")
+	body, err := io.ReadAll(io.LimitReader(r.Body, maxBodyBytes))
+	if ok = err == nil && json.Unmarshal(body, &chat) == nil; !ok {
+		refuse(w, "The simulated engine takes only messages whose content is a string.")
+	}
+	return chat, ok
+}
+
+func (c chatRequest) text() (text []byte, tokens int) {
 	for _, message := range c.Messages {
 		text = append(text, message.Content...)
 	}
-	r := &Request{Prompt: (len(text)*BlockTokens + BlockBytes/2) / BlockBytes, Output: max(cmp.Or(c.MaxTokens, c.MaxCompletion, defaultOutput), 1)}
+	return text, (len(text)*BlockTokens + BlockBytes/2) / BlockBytes
+}
+
+// render is vLLM's route for tokenizing a chat, without which some routers see no prefixes. It takes no simulated time.
+func render(w http.ResponseWriter, r *http.Request) {
+	const vocabulary = 100_003
+	chat, ok := readChat(w, r)
+	if !ok {
+		return
+	}
+	text, tokens := chat.text()
+	ids := make([]uint64, tokens)
+	for i := range ids {
+		ids[i] = xxh3.Hash(text[i*BlockBytes/BlockTokens:min((i+1)*BlockBytes/BlockTokens, len(text))]) % vocabulary
+	}
+	_ = json.NewEncoder(w).Encode(map[string][]uint64{"token_ids": ids})
+}
+
+func (c chatRequest) request() *Request {
+	text, tokens := c.text()
+	r := &Request{Prompt: tokens, Output: max(cmp.Or(c.MaxTokens, c.MaxCompletion, defaultOutput), 1)}
 	var chain uint64
 	for block := range slices.Chunk(text[:len(text)/BlockBytes*BlockBytes], BlockBytes) {
 		chain = xxh3.HashSeed(block, chain)
@@ -147,11 +177,8 @@ func (c chatRequest) request() *Request {
 }
 
 func (s *Server) chat(w http.ResponseWriter, httpRequest *http.Request) {
-	w.Header().Set("Content-Type", "application/json")
-	var chat chatRequest
-	body, err := io.ReadAll(io.LimitReader(httpRequest.Body, maxBodyBytes))
-	if err != nil || json.Unmarshal(body, &chat) != nil {
-		refuse(w, "The simulated engine takes only messages whose content is a string.")
+	chat, ok := readChat(w, httpRequest)
+	if !ok {
 		return
 	}
 	r, progress := chat.request(), make(chan struct{}, 1)
