@@ -13,22 +13,22 @@ const (
 
 // A Cache is the index's picture of one replica's KV cache.
 type Cache struct {
-	index *Index
+	// What a pick reads comes first.
+	matched, matchedInUse int
+	matchedIn             uint64
+	blocks, capacity      int
+	index                 *Index
+
 	// Like an engine, it evicts only what no request uses, and first what was released longest ago.
 	// Each is a ring: older is its most recent holding, and newer its least.
 	idle, inUse holding
 	clears      int
-	blocks      int
 	holdings    int
-	capacity    int // in blocks
 
 	// Engines evict by rules of their own, so replies teach a horizon: a prefix is believed to be
 	// there until that many blocks have been written after it.
 	written int
 	horizon float64
-
-	matched, matchedInUse int
-	matchedIn             uint64
 }
 
 // A holding is one cache's copy of one run.

@@ -151,10 +151,14 @@ func (x *Index) insert(p Prefix) []*run {
 }
 
 // split takes the first n blocks off r and returns them as its parent, so that what points to r still
-// points to the same end. Both halves are copied, so that neither keeps the other's memory.
+// points to the same end.
 func (x *Index) split(r *run, n int) *run {
+	leading := r.hashes[:n]
+	if cap(leading) > n+n/4 { // or a short head would keep a long tail's memory
+		leading = slices.Clone(leading)
+	}
 	head := &run{
-		hashes: slices.Clone(r.hashes[:n]), parent: r.parent, holdings: make([]*holding, len(r.holdings)),
+		hashes: leading, parent: r.parent, holdings: make([]*holding, len(r.holdings)),
 		extended: true, heat: r.heat, heatedAt: r.heatedAt,
 	}
 	r.hashes, r.parent = slices.Clone(r.hashes[n:]), head

@@ -26,9 +26,9 @@ const (
 // is a least-squares fit with a longer memory.
 type fit struct {
 	rates   vector // level × shape, which is all that a prediction needs
+	samples int
 	level   float64
 	shape   vector
-	samples int
 	bias    float64 // recent mean residual; far from zero when the level has moved
 
 	gram   [terms]vector

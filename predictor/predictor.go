@@ -53,17 +53,18 @@ type Batch struct {
 
 // A Model predicts for one replica, or for a pool of them.
 type Model struct {
-	pool       *Model
-	ttft, step fit
+	// What a pick reads comes first, and fits one cache line.
+	pool            *Model
+	queueing        float64
+	queueingSamples int
+	ttft, step      fit
+
 	// Where nothing is streamed, the rates of TTFT have to be inferred from whole answers.
 	whole    fit
 	inferred vector
 	wholeErr float64
 	err      float64 // recent mean of |log(actual/predicted)|
 	largest  float64 // tokens in the largest recent prefill
-
-	queueing        float64
-	queueingSamples int
 }
 
 // New returns a model that has seen nothing. If pool is not nil, the model predicts as the pool does

@@ -105,7 +105,10 @@ func (c *choice) cost(p *Replica, limit float64) float64 {
 
 	work := predictor.Prefill(c.tokens, cached)
 	own := p.model.Prefill(work)
-	cost := own + recomputeWeight*max(own-p.model.Prefill(c.leastWork), 0) - bonus
+	cost := own - bonus
+	if cached < c.bestCached {
+		cost += recomputeWeight * (own - p.model.Prefill(c.leastWork))
+	}
 	if cost > limit {
 		return cost
 	}

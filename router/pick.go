@@ -71,7 +71,7 @@ func (r *Router) Pick(now time.Time, q *Request) (*Lease, error) {
 	case LeastRequests:
 		best = cheapest(candidates, func(p *Replica) float64 { return p.batch.Requests })
 	case LearnedTTFT:
-		best = c.cheapest(candidates)
+		best = c.cheapest(r.sample(&c, candidates))
 		if c.shouldHold(best) {
 			c.reserve(best)
 			return nil, ErrBusy
@@ -79,6 +79,25 @@ func (r *Router) Pick(now time.Time, q *Request) (*Lease, error) {
 		notePassedOver(candidates, best)
 	}
 	return r.lease(&c, best), nil
+}
+
+// window is the size of pool up to which every replica is priced for every request.
+const window = 128
+
+// sample narrows a large pool to the holders of the request's own prefix, and a window of the rest
+// that moves with each pick.
+func (r *Router) sample(c *choice, candidates []*Replica) []*Replica {
+	if len(candidates) <= window {
+		return candidates
+	}
+	start := (r.windowAt + window) % len(candidates)
+	r.windowAt, r.sampled = start, r.sampled[:0]
+	for i, p := range candidates {
+		if start <= i && i < start+window || i < start+window-len(candidates) || p == c.warmest || c.cached(p) > c.popular {
+			r.sampled = append(r.sampled, p)
+		}
+	}
+	return r.sampled
 }
 
 // Measure sets the request's Uncached without picking.

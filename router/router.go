@@ -61,7 +61,9 @@ type Router struct {
 	picks     uint64
 	round     uint64
 	checkedAt float64
-	shortlist []*Replica // scratch for Pick
+	windowAt  int
+
+	shortlist, sampled []*Replica // scratch for Pick
 }
 
 // A pool is what replicas of the same models learn together.
