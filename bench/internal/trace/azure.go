@@ -89,4 +89,4 @@ func parseTime(text string) (time.Time, error) {
 
 func (p *azureRows) size() (requests, blocks int) { return len(p.rows), p.blocks }
 
-func (p *azureRows) workload(name string) Workload { return timestamped(name, p.rows) }
+func (p *azureRows) workload(name string) Workload { return timestamped(name, p.rows, false) }

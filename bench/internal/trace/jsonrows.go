@@ -15,6 +15,7 @@ type jsonRows struct {
 	rows             []Request
 	conversations    []*Request
 	requests, blocks int
+	recorded         bool // by the gateway, so its times are exact
 }
 
 type jsonRow struct {
@@ -50,12 +51,14 @@ func (p *jsonRows) add(line []byte) error {
 		return p.addConversation(row)
 	case row.Timestamp == nil || row.InputLength == nil || row.OutputLength == nil || p.conversations != nil:
 		return errors.New("every line needs timestamp, input_length and output_length, or else every line needs requests")
+	case len(row.HashIDs) > max(*row.InputLength, 0)/telemetry.TraceBlockTokens+1:
+		return fmt.Errorf("it has %d hash_ids for %d tokens, but each must stand for %d", len(row.HashIDs), *row.InputLength, telemetry.TraceBlockTokens)
 	case *row.Timestamp < 0 || *row.Timestamp > 1e14:
 		return fmt.Errorf("the timestamp %v is not a time in milliseconds", *row.Timestamp)
 	}
 	r, err := p.request(*row.InputLength, *row.OutputLength, row.HashIDs, telemetry.TraceBlockTokens)
 	r.At, r.Streamed = *row.Timestamp/1000, row.Stream == nil || *row.Stream
-	p.rows = append(p.rows, r)
+	p.rows, p.recorded = append(p.rows, r), row.Version > 0
 	return err
 }
 
@@ -65,6 +68,9 @@ func (p *jsonRows) addConversation(row jsonRow) error {
 	for _, turn := range row.Requests {
 		if turn.Type != "s" && turn.Type != "n" {
 			continue // a group of sub-agents, which is no request itself
+		}
+		if turn.ThinkTime > maxThinkTime {
+			return fmt.Errorf("a think_time of %v is not a pause in seconds", turn.ThinkTime)
 		}
 		r, err := p.request(turn.In, turn.Out, turn.HashIDs, cmp.Or(max(row.BlockSize, 0), simengine.BlockTokens))
 		if err != nil {
@@ -83,6 +89,8 @@ func (p *jsonRows) addConversation(row jsonRow) error {
 func (p *jsonRows) request(prompt, output int, ids []int64, tokensPerID int) (Request, error) {
 	if err := checkLengths(prompt, output); err != nil {
 		return Request{}, err
+	} else if p.blocks > maxBlocks { // one line may hold any number of turns
+		return Request{}, errTooMuch
 	}
 	r := Request{Prompt: max(prompt, 1), Output: max(output, 1), Blocks: make([]uint64, 0, prompt/simengine.BlockTokens)}
 	for i, id := range ids[:min(len(ids), prompt/tokensPerID+1)] {
@@ -100,5 +108,5 @@ func (p *jsonRows) workload(name string) Workload {
 	if p.conversations != nil {
 		return conversational(name, p.conversations)
 	}
-	return timestamped(name, p.rows)
+	return timestamped(name, p.rows, p.recorded)
 }

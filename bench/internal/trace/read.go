@@ -20,6 +20,7 @@ const (
 	maxLineBytes = 64 << 20
 	maxTokens    = 10_000_000 // of one request
 	maxBlocks    = 64 << 20   // of a whole trace, which is 512 MiB of hashes
+	maxThinkTime = 1e7        // seconds
 )
 
 // Read reads the first requests of a file in Mooncake's format, the coding agents' or Azure's. It may
@@ -74,7 +75,7 @@ func read(raw io.Reader, name string, limit int) (Workload, error) {
 		if requests, blocks := p.size(); requests >= limit {
 			break
 		} else if blocks > maxBlocks {
-			return Workload{}, fmt.Errorf("line %d: the prompts so far are too much to hold; read fewer with --requests", number)
+			return Workload{}, fmt.Errorf("line %d: %w", number, errTooMuch)
 		}
 	}
 	if p == nil {
@@ -85,7 +86,10 @@ func read(raw io.Reader, name string, limit int) (Workload, error) {
 	return p.workload(name), nil
 }
 
-var errUnknownFormat = errors.New("it is not a trace: that is one JSON object a line, or a table with the columns TIMESTAMP, ContextTokens and GeneratedTokens")
+var (
+	errUnknownFormat = errors.New("it is not a trace: that is one JSON object a line, or a table with the columns TIMESTAMP, ContextTokens and GeneratedTokens")
+	errTooMuch       = errors.New("the prompts so far are too much to hold; read fewer with --requests")
+)
 
 func lines(raw io.Reader) iter.Seq2[[]byte, error] {
 	return func(yield func([]byte, error) bool) {

@@ -3,6 +3,8 @@ package trace
 import (
 	"bytes"
 	"compress/gzip"
+	"errors"
+	"fmt"
 	"math"
 	"reflect"
 	"slices"
@@ -70,6 +72,27 @@ func TestEqualTimestampsAreSpreadOverTheGap(t *testing.T) {
 	}
 }
 
+func TestARecordedBurstStaysABurst(t *testing.T) {
+	const row = `{"version":1,"timestamp":%d,"input_length":9,"output_length":1}` + "\n"
+	if l := load(t, strings.Repeat(fmt.Sprintf(row, 5000), 10)+fmt.Sprintf(row, 65_000), 1); l[9].At != 0 || l[10].At != 60 {
+		t.Errorf("the burst ends at %v s, and the next request comes at %v s", l[9].At, l[10].At)
+	}
+}
+
+func TestARunOfLongConversationsHasBoundedHashes(t *testing.T) {
+	long := &Request{Blocks: make([]uint64, maxTokens/64)}
+	if most := mostConversations([]*Request{long}); most*len(long.Blocks) > maxBlocks || most < 400 {
+		t.Errorf("a run may have %d conversations", most)
+	}
+}
+
+func TestOneLineCannotOutgrowTheBound(t *testing.T) {
+	p := &jsonRows{blocks: maxBlocks}
+	if err := p.add([]byte(agents)); !errors.Is(err, errTooMuch) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestFilesReadTheSameHoweverTheyWereSaved(t *testing.T) {
 	for _, clean := range []string{mooncake, azure} {
 		var zipped bytes.Buffer
@@ -102,6 +125,8 @@ func TestBadTracesNameTheLineAndTheCause(t *testing.T) {
 		mooncake + `{"timestamp": 1}`:                                  "line 3: every line needs",
 		mooncake + agents:                                              "line 3: every line needs",
 		`{"input_length": "7"}`:                                        "line 1: input_length cannot be a string",
+		strings.Replace(mooncake, "1100", "192", 1):                    "line 1: it has 3 hash_ids for 192 tokens",
+		strings.Replace(agents, ":9}", ":1e300}", 1):                   "line 1: a think_time of 1e+300",
 		`{"version": 2}`:                                               "line 1: the trace is of version 2",
 		`{"timestamp":0,"input_length":1e3,"output_length":1}`:         "line 1: input_length cannot be",
 		`{"timestamp":0,"input_length":99999999999,"output_length":1}`: "line 1: lengths of",

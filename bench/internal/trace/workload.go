@@ -32,9 +32,9 @@ func Generated(requests int) Workload {
 	}
 }
 
-// timestamped plays rows faster or slower. Some traces round their times to seconds, so rows with equal
-// times are spread over the gap to the next.
-func timestamped(name string, rows []Request) Workload {
+// timestamped plays rows faster or slower. Some traces round their times to seconds, so unless the times
+// are exact, rows with equal ones are spread over the gap to the next.
+func timestamped(name string, rows []Request, exact bool) Workload {
 	slices.SortStableFunc(rows, func(a, b Request) int { return cmp.Compare(a.At, b.At) })
 	tokens := 0
 	for _, row := range rows {
@@ -55,7 +55,7 @@ func timestamped(name string, rows []Request) Workload {
 					gap = rows[to].At - rows[from].At
 				}
 				for i := range offsets {
-					if len(offsets) > 1 {
+					if len(offsets) > 1 && !exact {
 						offsets[i] = gap * rng.Float64()
 					}
 				}
@@ -75,22 +75,26 @@ const conversationHorizon = 3600
 
 // conversational starts conversations at Poisson times. Each reuse of one has content of its own.
 func conversational(name string, conversations []*Request) Workload {
+	most := mostConversations(conversations)
 	var mu sync.Mutex
 	copies := map[[2]uint64]*Request{} // the same at every level, and large
 	nth := func(n, seed uint64) *Request {
 		mu.Lock()
 		defer mu.Unlock()
 		key := [2]uint64{n, seed}
-		if copies[key] == nil {
-			order := rand.New(rand.NewPCG(seed, n/uint64(len(conversations)))).Perm(len(conversations))
-			copies[key] = salted(conversations[order[n%uint64(len(order))]], Mix(n, seed))
+		if known := copies[key]; known != nil {
+			return known
 		}
-		return copies[key]
+		order := rand.New(rand.NewPCG(seed, n/uint64(len(conversations)))).Perm(len(conversations))
+		fresh := salted(conversations[order[n%uint64(len(order))]], Mix(n, seed))
+		if len(copies) < most {
+			copies[key] = fresh
+		}
+		return fresh
 	}
 	return Workload{
 		Name: name, Unit: "conversations a minute", Requests: Load(conversations).Count(), Typical: 3,
 		At: func(level float64, seed uint64) (load Load, until float64) {
-			const most = 5000 // conversations, however high the level
 			rng := rand.New(rand.NewPCG(seed, 4))
 			for at := 0.0; at < conversationHorizon && len(load) < most; at += 60 * rng.ExpFloat64() / level {
 				first := *nth(uint64(len(load)), seed)
@@ -100,6 +104,17 @@ func conversational(name string, conversations []*Request) Workload {
 			return load, until
 		},
 	}
+}
+
+// mostConversations bounds a run's memory, however high the level.
+func mostConversations(conversations []*Request) int {
+	blocks := 1
+	for _, turn := range conversations {
+		for ; turn != nil; turn = turn.Then {
+			blocks += len(turn.Blocks)
+		}
+	}
+	return min(5000, max(maxBlocks/blocks, 1)*len(conversations))
 }
 
 func salted(turn *Request, salt uint64) (first *Request) {
