@@ -26,7 +26,7 @@ type Tracer struct {
 
 	mu sync.Mutex
 	// Two prompts share ids only if they are cut at the same bytes. So each model's bytes per token
-	// are fixed by its first long prompt, and all lengths are counted by that ratio.
+	// are fixed by its first long text prompt, and all lengths are counted by that ratio.
 	blocksPerID map[string]int
 }
 
@@ -63,6 +63,8 @@ func (t *Tracer) record(r *Record) {
 
 func (t *Tracer) blocksFor(r *Record) int {
 	const usual = 8 // at four bytes a token
+	// Outside this range the prompt was not text alone: it had images, or a history that the engine kept.
+	const fewestBytesPerToken, mostBytesPerToken = 2, 12
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if blocks, ok := t.blocksPerID[r.Model]; ok {
@@ -71,7 +73,10 @@ func (t *Tracer) blocksFor(r *Record) int {
 		return usual
 	}
 	bytesPerToken := float64(r.PromptBytes) / float64(r.Usage.PromptTokens)
-	t.blocksPerID[r.Model] = max(int(math.Round(bytesPerToken*TraceBlockTokens/kvtier.BlockBytes)), 1)
+	if bytesPerToken < fewestBytesPerToken || bytesPerToken > mostBytesPerToken {
+		return usual
+	}
+	t.blocksPerID[r.Model] = int(math.Round(bytesPerToken * TraceBlockTokens / kvtier.BlockBytes))
 	return t.blocksPerID[r.Model]
 }
 
