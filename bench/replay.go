@@ -3,6 +3,7 @@ package bench
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -21,6 +22,7 @@ type replayReport struct {
 	// Simulated is the simulator's result for the same load, if the engines were simulated.
 	Simulated    *trace.Summary `json:"simulated,omitempty"`
 	FirstRefusal string         `json:"first_refusal,omitempty"`
+	Interrupted  bool           `json:"interrupted,omitempty"`
 }
 
 func replayCell(ctx context.Context, cell *sweep.Cell, options RoutingOptions, progress *progressLine) (report replayReport, err error) {
@@ -35,30 +37,52 @@ func replayCell(ctx context.Context, cell *sweep.Cell, options RoutingOptions, p
 		target.URL, target.Key = server.URL(), server.Key
 		report.Note += ", against " + target.URL
 	} else {
-		simulated := cell.Simulate(options.Load, seed)
 		r, err := rig.Start(cell.Specs, router.LearnedTTFT, rig.AnyPort)
 		if err != nil {
 			return report, err
 		}
 		defer r.Close()
-		target.URL, report.Simulated = r.URL(), &simulated
+		target.URL = r.URL()
 		report.Note += fmt.Sprintf(", through the real gateway to %d simulated engines (%s fleet, %s timing)", len(cell.Specs), cell.Fleet, cell.Timing)
 	}
 
-	var results []trace.Result
 	load, until := cell.Workload.At(options.Load, seed)
+	if err := report.measure(ctx, target, load, until, progress); err != nil {
+		return report, err
+	}
+	if report.Interrupted = ctx.Err() != nil; !report.Interrupted && options.URL == "" {
+		simulated := cell.Simulate(options.Load, seed)
+		report.Simulated = &simulated
+	}
+	return report, nil
+}
+
+// measure sums up the requests that end before ctx does.
+func (r *replayReport) measure(ctx context.Context, target replay.Target, load trace.Load, until float64, progress *progressLine) error {
+	const hopeless = 10 // failures, before any sign that the URL, model and key are right
+	running, stop := context.WithCancel(ctx)
+	defer stop()
+	var results []trace.Result
+	var reached bool
 	count := load.Count()
-	replay.Run(ctx, target, load, until, func(result trace.Result, refusal error) {
-		if results = append(results, result); refusal != nil && report.FirstRefusal == "" {
-			report.FirstRefusal = refusal.Error()
+	replay.Run(running, target, load, until, func(result trace.Result, refusal error) {
+		if results = append(results, result); refusal != nil && r.FirstRefusal == "" {
+			r.FirstRefusal = refusal.Error()
+		}
+		if reached = reached || refusal == nil || errors.Is(refusal, replay.ErrBusy); !reached && len(results) == hopeless {
+			stop()
 		}
 		progress.show(fmt.Sprintf("%d of at most %d requests done", len(results), count))
 	})
-	slices.SortFunc(results, func(a, b trace.Result) int { return cmp.Compare(a.SentAt, b.SentAt) })
-	if report.Measured = trace.Summarize(results[len(results)/10:]); ctx.Err() == nil && report.Measured.Refused == report.Measured.Requests {
-		return report, fmt.Errorf("every request failed, the first with: %s", report.FirstRefusal)
+	if len(results) == 0 {
+		return ctx.Err()
 	}
-	return report, ctx.Err()
+	slices.SortFunc(results, func(a, b trace.Result) int { return cmp.Compare(a.SentAt, b.SentAt) })
+	if !slices.ContainsFunc(results, func(r trace.Result) bool { return !r.Refused }) {
+		return fmt.Errorf("every request failed, the first with: %s", r.FirstRefusal)
+	}
+	r.Measured = trace.Summarize(results[len(results)/10:])
+	return nil
 }
 
 func (r replayReport) String() string {
@@ -66,11 +90,17 @@ func (r replayReport) String() string {
 	t.Printf("%s.\nTimes are in seconds, without the first tenth. A replay sees the TTFT of streamed requests only.\n\n", r.Note)
 	t.Printf("\trequests\tmean TTFT\tp50\tp90\tp99\tend to end\ttoken gap\tcache hits\trefused\n")
 	row := func(name string, s trace.Summary) {
-		t.Printf("%s\t%d\t%.3f\t%.3f\t%.2f\t%.2f\t%.1f\t%.3f\t%.0f%%\t%d\n",
-			name, s.Requests, s.Mean, s.P50, s.P90, s.P99, s.EndToEnd, s.TokenGap, 100*s.CacheHits, s.Refused)
+		ttfts, gap := "-\t-\t-\t-", "-"
+		if s.Mean > 0 {
+			ttfts, gap = fmt.Sprintf("%.3f\t%.3f\t%.2f\t%.2f", s.Mean, s.P50, s.P90, s.P99), fmt.Sprintf("%.3f", s.TokenGap)
+		}
+		t.Printf("%s\t%d\t%s\t%.1f\t%s\t%.0f%%\t%d\n", name, s.Requests, ttfts, s.EndToEnd, gap, 100*s.CacheHits, s.Refused)
 	}
 	if row("measured", r.Measured); r.Simulated != nil {
 		row("simulator", *r.Simulated)
+	}
+	if r.Interrupted {
+		t.Printf("\nInterrupted: these are the requests that had ended, which favours quick ones.\n")
 	}
 	if r.FirstRefusal != "" {
 		t.Printf("\nThe first refusal: %s\n", r.FirstRefusal)

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"math"
+	"math/rand/v2"
 	"net/http"
 	"sync"
 	"time"
@@ -28,13 +29,16 @@ type Target struct {
 	URL, Model, Key string
 }
 
+// ErrBusy marks a refusal that is the server's answer to load.
+var ErrBusy = errors.New("the server is busy")
+
 // Run sends the load, and calls report, one call at a time, as each request ends. The error is why it
-// was refused. No turn is sent after until, unless that is zero. Run returns
-// when all have ended, or ctx has.
+// was refused. No turn is sent after until, unless that is zero. Run returns when all have ended, or
+// ctx has. Each run has text of its own, so that it finds nothing cached by the last.
 func Run(ctx context.Context, target Target, load trace.Load, until float64, report func(trace.Result, error)) {
 	transport := &http.Transport{MaxIdleConnsPerHost: 1024, IdleConnTimeout: 4 * time.Second, DisableCompression: true}
 	defer transport.CloseIdleConnections()
-	start := time.Now()
+	start, salt := time.Now(), rand.Uint64()
 	var conversations sync.WaitGroup
 	var reporting sync.Mutex
 	for _, first := range load {
@@ -47,7 +51,7 @@ func Run(ctx context.Context, target Target, load trace.Load, until float64, rep
 					return
 				}
 				sentAt := time.Since(start)
-				result, err := send(ctx, transport, target, r)
+				result, err := send(ctx, transport, target, r, salt)
 				if ctx.Err() != nil {
 					return
 				}
@@ -72,10 +76,10 @@ func wait(ctx context.Context, d time.Duration) bool {
 	}
 }
 
-func send(ctx context.Context, transport http.RoundTripper, target Target, r *trace.Request) (result trace.Result, err error) {
+func send(ctx context.Context, transport http.RoundTripper, target Target, r *trace.Request, salt uint64) (result trace.Result, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, target.URL+"/v1/chat/completions", bytes.NewReader(body(target.Model, r)))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, target.URL+"/v1/chat/completions", bytes.NewReader(body(target.Model, r, salt)))
 	if err != nil {
 		return result, err
 	}
@@ -97,15 +101,26 @@ func send(ctx context.Context, transport http.RoundTripper, target Target, r *tr
 		reply, firstToken, err = readStream(answer)
 		result.TTFT = firstToken.Sub(start).Seconds()
 	} else {
-		var text []byte
-		if text, err = io.ReadAll(answer); response.StatusCode != http.StatusOK {
-			err = fmt.Errorf("%s: %.300q", response.Status, text)
-		}
-		reply, result.TTFT = openai.ScanReply(text).Reply, math.NaN()
+		reply, err = readWhole(response.StatusCode, answer)
+		result.TTFT = math.NaN()
 	}
 	result.Total = time.Since(start).Seconds()
 	result.Prompt, result.Cached, result.Output = reply.Usage.PromptTokens, reply.Usage.CachedTokens, reply.Usage.OutputTokens
 	return result, err
+}
+
+func readWhole(status int, body io.Reader) (openai.Reply, error) {
+	text, err := io.ReadAll(body)
+	document := openai.ScanReply(text)
+	switch {
+	case status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable:
+		err = fmt.Errorf("%w: status %d: %.300q", ErrBusy, status, text)
+	case status != http.StatusOK:
+		err = fmt.Errorf("status %d: %.300q", status, text)
+	case err == nil && (document.Broken || document.Failed):
+		err = fmt.Errorf("the reply is not an answer: %.300q", text)
+	}
+	return document.Reply, err
 }
 
 func readStream(body io.Reader) (_ openai.Reply, firstToken time.Time, err error) {
@@ -122,18 +137,20 @@ func readStream(body io.Reader) (_ openai.Reply, firstToken time.Time, err error
 	}
 	if _, whole := stream.End(errors.Is(err, io.EOF)); whole && !firstToken.IsZero() {
 		return stream.Reply, firstToken, nil
+	} else if stream.Failed {
+		err = fmt.Errorf("the stream reported an error: %.300q", stream.Error)
 	} else if errors.Is(err, io.EOF) {
 		err = errors.New("the stream ended without a finish reason")
 	}
 	return stream.Reply, firstToken, err
 }
 
-func body(model string, r *trace.Request) []byte {
+func body(model string, r *trace.Request, salt uint64) []byte {
 	name, _ := json.Marshal(model) // a string always encodes
 	text := fmt.Appendf(nil, `{"model":%s,"max_tokens":%d,"ignore_eos":true,`, name, max(r.Output, 1))
 	if r.Streamed {
 		text = append(text, `"stream":true,"stream_options":{"include_usage":true},`...)
 	}
 	text = append(text, `"messages":[{"role":"user","content":"`...)
-	return append(appendPrompt(text, r), `"}]}`...)
+	return append(appendPrompt(text, r, salt), `"}]}`...)
 }

@@ -17,10 +17,10 @@ var (
 )
 
 // appendPrompt writes words that two prompts share exactly as far as they share blocks.
-func appendPrompt(text []byte, r *trace.Request) []byte {
+func appendPrompt(text []byte, r *trace.Request, salt uint64) []byte {
 	text = slices.Grow(text, (len(r.Blocks)+2)*simengine.BlockBytes)
 	for _, hash := range r.Blocks {
-		text = appendWords(text, simengine.BlockTokens, hash)
+		text = appendWords(text, simengine.BlockTokens, hash^salt)
 	}
 	return appendWords(text, r.Prompt-len(r.Blocks)*simengine.BlockTokens, rand.Uint64())
 }

@@ -97,9 +97,15 @@ func (c *Cell) measure(e entrant, level float64, seeds int) (mean trace.Summary)
 
 func (c *Cell) meanTTFT(e entrant, level float64) float64 { return c.measure(e, level, c.Seeds).Mean }
 
-// Simulate returns the gateway's figures for one level and seed.
+// Simulate returns the gateway's figures for one level and seed, as its clients would see them.
 func (c *Cell) Simulate(level float64, seed uint64) trace.Summary {
-	return sim.Summarize(sim.Run(c.setup(level, seed), ours.New))
+	flights := sim.Run(c.setup(level, seed), ours.New)
+	for _, f := range flights {
+		if !f.Streamed {
+			f.TTFT = math.NaN()
+		}
+	}
+	return sim.Summarize(flights)
 }
 
 // Errors are medians of the relative error of predicted TTFT, each over 200 requests.
