@@ -3,6 +3,7 @@ package bench
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 
@@ -35,6 +36,8 @@ func Engines(ctx context.Context, out io.Writer, fleet Fleet) error {
 func (f Fleet) specs() ([]simengine.Spec, error) {
 	if f.Replicas < 0 || f.Replicas > maxReplicas {
 		return nil, fmt.Errorf("--replicas must be from 1 to %d", maxReplicas)
+	} else if f.Replicas == 1 && f.Kind == "mixed" {
+		return nil, errors.New("a mixed fleet needs at least 2 --replicas")
 	}
 	return sweep.Specs(cmp.Or(f.Kind, sweep.Fleets[0]), cmp.Or(f.Timing, sweep.Timings[0]), cmp.Or(f.Replicas, defaultReplicas))
 }

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -51,7 +52,8 @@ type RoutingOptions struct {
 	Progress io.Writer
 }
 
-// Routing measures routing on a load, and prints the report.
+// Routing measures routing on a load, and prints the report. If ctx ends during a replay in real time,
+// the report is of the requests that had ended.
 func Routing(ctx context.Context, out io.Writer, options RoutingOptions) error {
 	if err := options.check(); err != nil {
 		return err
@@ -93,6 +95,27 @@ func (o RoutingOptions) check() error {
 		return errors.New("--model and --key-env need --url")
 	case o.Load > 0 && (len(o.Traces) > 1 || o.Seeds > 0 || o.Chart != ""):
 		return errors.New("--load makes one run, so it takes one --trace, and neither --seeds nor --chart")
+	case o.Chart != "":
+		return checkChart(o.Chart, o.Traces)
+	}
+	return nil
+}
+
+// checkChart fails now rather than after minutes, and leaves no file behind.
+func checkChart(path string, traces []string) error {
+	existing, missing := os.Stat(path)
+	for _, name := range traces {
+		if info, err := os.Stat(name); err == nil && missing == nil && os.SameFile(info, existing) {
+			return fmt.Errorf("--chart would overwrite the trace %s", name)
+		}
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o644)
+	if err != nil {
+		return fmt.Errorf("--chart: %w", err)
+	}
+	_ = file.Close()
+	if _, err := os.Readlink(path); missing != nil && err != nil { // a link to a new file stays
+		return os.Remove(path)
 	}
 	return nil
 }
@@ -108,12 +131,20 @@ func (o RoutingOptions) cells() (cells []*sweep.Cell, err error) {
 		if workloads[i], err = trace.Read(path, cmp.Or(o.Requests, 20_000)); err != nil {
 			return nil, err
 		}
+		// The chart has a panel for each name.
+		for slices.ContainsFunc(workloads[:i], func(w trace.Workload) bool { return w.Name == workloads[i].Name }) {
+			workloads[i].Name += fmt.Sprintf(" (%d)", i+1)
+		}
+	}
+	kinds := oneOrAll(o.Fleet.Kind, sweep.Fleets)
+	if o.Fleet.Replicas == 1 {
+		kinds = kinds[:1] // one engine makes no mix
 	}
 	for _, workload := range workloads {
 		if o.Unstreamed {
 			workload = workload.Unstreamed()
 		}
-		for _, kind := range oneOrAll(o.Fleet.Kind, sweep.Fleets) {
+		for _, kind := range kinds {
 			for _, timing := range oneOrAll(o.Fleet.Timing, sweep.Timings) {
 				specs, err := Fleet{o.Fleet.Replicas, kind, timing}.specs()
 				if err != nil {
@@ -134,13 +165,6 @@ func oneOrAll(chosen string, all []string) []string {
 }
 
 func sweepCells(ctx context.Context, cells []*sweep.Cell, chart string, progress *progressLine) (report sweep.Report, err error) {
-	if chart != "" { // fail now rather than after minutes
-		file, err := os.OpenFile(chart, os.O_WRONLY|os.O_CREATE, 0o644)
-		if err != nil {
-			return report, err
-		}
-		_ = file.Close()
-	}
 	results := make([]sweep.Result, len(cells))
 	var mu sync.Mutex
 	var runs, done int

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"encoding/xml"
+	"errors"
 	"io"
 	"math"
 	"os"
@@ -105,11 +106,29 @@ func TestARecordedTraceHasTheTrafficsShapeAndNoText(t *testing.T) {
 	}
 }
 
+func TestTracesOfOneNameStayApart(t *testing.T) {
+	cells, err := RoutingOptions{Traces: []string{traceFile(t, 0), traceFile(t, 0)}, Fleet: Fleet{Replicas: 1, Timing: "linear"}}.cells()
+	if err != nil || len(cells) != 2 || cells[0].Workload.Name != "mine" || cells[1].Workload.Name != "mine (2)" {
+		t.Errorf("got %v, %v", cells, err)
+	}
+}
+
+func TestAFailedSweepLeavesNoChart(t *testing.T) {
+	chart := filepath.Join(t.TempDir(), "chart.svg")
+	err := Routing(t.Context(), io.Discard, RoutingOptions{Requests: 1, Seeds: 1, Chart: chart})
+	if _, missing := os.Stat(chart); !errors.Is(err, sweep.ErrNoPeak) || missing == nil {
+		t.Errorf("the sweep gave %v, and looking for the chart %v", err, missing)
+	}
+}
+
 func TestOptionsThatCannotWorkSaySo(t *testing.T) {
+	mine := traceFile(t, 0)
 	for want, options := range map[string]RoutingOptions{
 		"needs --model":        {URL: "http://127.0.0.1:1"},
 		"do not go with --url": {URL: "http://127.0.0.1:1", Model: "m", Load: 1, Fleet: Fleet{Replicas: 2}},
 		"makes one run":        {Load: 1, Seeds: 2},
+		"would overwrite":      {Traces: []string{mine}, Chart: mine},
+		"at least 2":           {Fleet: Fleet{Replicas: 1, Kind: "mixed"}},
 		"unknown fleet":        {Fleet: Fleet{Kind: "odd"}},
 		"no such file":         {Traces: []string{"missing.jsonl"}},
 		"no load saturates":    {Requests: 1, Seeds: 1},

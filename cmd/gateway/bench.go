@@ -1,6 +1,8 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -39,11 +41,12 @@ func newBenchRouting() *cobra.Command {
 of other routers' rules. It takes a few minutes for each trace.
 
 With --load, replay once in real time instead: against --url, or else through the real gateway
-to simulated engines.`,
+to simulated engines. Ctrl-C then prints the results so far.`,
 		Example: `  gateway bench routing
   gateway bench routing --trace mine.jsonl --replicas 4 --chart gain.svg
   gateway bench routing --trace mine.jsonl --load 1 --url http://127.0.0.1:8080 --model llama`,
-		Args: cobra.NoArgs,
+		Args:    cobra.NoArgs,
+		PreRunE: refuseZeros,
 		RunE: func(command *cobra.Command, _ []string) (err error) {
 			if options.Key, err = keyFromEnv(keyEnv); err != nil {
 				return err
@@ -52,13 +55,23 @@ to simulated engines.`,
 				options.Progress = command.ErrOrStderr()
 			}
 			debug.SetGCPercent(400) // a sweep makes much garbage and keeps little
-			return bench.Routing(command.Context(), command.OutOrStdout(), options)
+			ctx := command.Context()
+			if options.Load > 0 { // a replay has results so far to print, and a folder to remove
+				var stop context.CancelFunc
+				ctx, stop = signal.NotifyContext(ctx, syscall.SIGTERM, os.Interrupt)
+				defer stop()
+				context.AfterFunc(ctx, stop) // a second signal ends it at once
+			}
+			if err = bench.Routing(ctx, command.OutOrStdout(), options); ctx.Err() != nil && (err == nil || errors.Is(err, context.Canceled)) {
+				return errors.New("interrupted")
+			}
+			return err
 		},
 	}
 	flags := command.Flags()
 	flags.SortFlags = false
 	flags.StringArrayVar(&options.Traces, "trace", nil, "a trace `FILE`: recorded, Mooncake's, coding agents' or Azure's; repeat for more (default: generated chats)")
-	flags.IntVar(&options.Requests, "requests", 0, "read at most `N` of a trace (default 20000), or generate N (default 1500 for each replica)")
+	flags.IntVar(&options.Requests, "requests", 0, "read at most `N` of a trace (default 20000), or generate up to N: turns due after the last chat starts are not sent (default 1500 for each replica)")
 	flags.BoolVar(&options.Unstreamed, "no-stream", false, "stream no request")
 	addFleetFlags(flags, &options.Fleet, "both in a sweep, else the first")
 	flags.IntVar(&options.Seeds, "seeds", 0, "average over `N` runs (default 3)")
@@ -74,10 +87,11 @@ to simulated engines.`,
 func newBenchEngines() *cobra.Command {
 	var fleet bench.Fleet
 	command := &cobra.Command{
-		Use:   "engines",
-		Short: "Run simulated engines on loopback, to put any router in front of",
-		Long:  `Run simulated engines until stopped, and print their URLs. They serve chat for the model "simulated", and vLLM's metrics.`,
-		Args:  cobra.NoArgs,
+		Use:     "engines",
+		Short:   "Run simulated engines on loopback, to put any router in front of",
+		Long:    `Run simulated engines until stopped, and print their URLs. They serve chat for the model "simulated", and vLLM's metrics.`,
+		Args:    cobra.NoArgs,
+		PreRunE: refuseZeros,
 		RunE: func(command *cobra.Command, _ []string) error {
 			ctx, stop := signal.NotifyContext(command.Context(), syscall.SIGTERM, os.Interrupt)
 			defer stop()
@@ -86,6 +100,16 @@ func newBenchEngines() *cobra.Command {
 	}
 	addFleetFlags(command.Flags(), &fleet, "the first")
 	return command
+}
+
+// refuseZeros is needed because the options take zero for "not given": --load 0 would start a sweep.
+func refuseZeros(command *cobra.Command, _ []string) error {
+	for _, name := range []string{"requests", "replicas", "seeds", "load"} {
+		if flag := command.Flags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "0" {
+			return fmt.Errorf("--%s must be more than 0", name)
+		}
+	}
+	return nil
 }
 
 func addFleetFlags(flags *pflag.FlagSet, fleet *bench.Fleet, byDefault string) {
