@@ -122,6 +122,9 @@ type exporter struct {
 }
 
 func (e *exporter) ExportSpans(ctx context.Context, spans []sdktrace.ReadOnlySpan) error {
+	if e.wanted.Err() != nil {
+		return nil // without the cost of encoding the backlog
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(e.wanted, cancel)()
