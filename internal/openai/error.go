@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"time"
 )
 
 // An Error is a failure that the gateway reports itself, in OpenAI's shape.
@@ -15,6 +16,8 @@ type Error struct {
 	Code, Message string
 	// Quote is a backend's own words. They may repeat the prompt, so they go to the client and to no log.
 	Quote string
+	// RetryAfter is how long a temporary failure is expected to last, or zero.
+	RetryAfter time.Duration
 }
 
 // Errorf returns an Error with a formatted message.
@@ -40,6 +43,8 @@ func (e *Error) detail() errorDetail {
 	kind := "invalid_request_error"
 	if e.Status == http.StatusTooManyRequests {
 		kind = "rate_limit_error"
+	} else if e.Status == http.StatusUnauthorized {
+		kind = "authentication_error"
 	} else if e.Status >= http.StatusInternalServerError {
 		kind = "server_error"
 	}

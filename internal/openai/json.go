@@ -27,6 +27,9 @@ type cursor struct {
 // A span is a range of a body's bytes.
 type span struct{ start, end int }
 
+func (s span) found() bool           { return s.end > 0 }
+func (s span) of(data []byte) []byte { return data[s.start:s.end] }
+
 func (c *cursor) fail(want string) {
 	switch {
 	case c.err != nil:

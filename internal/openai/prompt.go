@@ -27,6 +27,8 @@ type prompt struct {
 	turns         []span
 	blobs         []span
 	tokenIDs      int
+	// entries is the length of the latest list, and lastEntry where its last element starts.
+	entries, lastEntry int
 }
 
 func (p *prompt) emptied() prompt { return prompt{turns: p.turns[:0], blobs: p.blobs[:0]} }
@@ -43,7 +45,9 @@ func holdsMedia(key []byte) bool {
 func (p *prompt) scanTurns(c *cursor) {
 	start, known := c.pos, len(p.turns)
 	c.blobs = &p.blobs
+	p.entries = 0
 	for first := range c.elements {
+		p.entries, p.lastEntry = p.entries+1, c.pos
 		switch {
 		case first == '{' && len(p.turns) < maxTurnSpans:
 			p.scanMessage(c)
@@ -82,15 +86,18 @@ func (p *prompt) scanMessage(c *cursor) {
 func (r *Request) TokenIDs() int { return r.prompt.tokenIDs }
 
 // Digest returns the prompt's size in bytes. Unless h is nil it also hashes the prompt, in the order
-// in which chat templates lay it out, whatever the order in the body.
-func (r *Request) Digest(h *kvtier.Hasher, model string) (size int) {
+// in which chat templates lay it out, whatever the order in the body. A salt that is not empty
+// replaces the client's.
+func (r *Request) Digest(h *kvtier.Hasher, model, salt string) (size int) {
 	add := func(text []byte) {
 		size += len(text)
 		if h != nil {
 			h.Add(text)
 		}
 	}
-	if h != nil {
+	if h != nil && salt != "" {
+		h.Reset(model, []byte(salt))
+	} else if h != nil {
 		h.Reset(model, r.salt)
 	}
 	add(r.body[r.prompt.tools.start:r.prompt.tools.end])

@@ -32,12 +32,16 @@ type Request struct {
 	streamEnd  int
 	usageEdit  splice
 	hasOptions bool
-	removals   []splice
+	saltAt     span
+	removable  []removable
+	members    int
+	closingAt  int
+	answer     answerFields
 }
 
 // Reset lets go of the body and keeps the scratch memory.
 func (r *Request) Reset() {
-	*r = Request{removals: r.removals[:0], prompt: r.prompt.emptied()}
+	*r = Request{removable: r.removable[:0], prompt: r.prompt.emptied()}
 }
 
 // Scan reads a JSON body. The error completes the sentence "the body is not valid: ".
@@ -49,35 +53,29 @@ func (r *Request) Scan(body []byte) error {
 		c.fail("a JSON object")
 		return c.err
 	}
-	var (
-		seen      fieldSet
-		keptOne   bool
-		firstByte = c.pos + 1
-		lastEnd   = firstByte // of the member before
-	)
+	var seen fieldSet
+	lastEnd := c.pos + 1 // of the member before
 	for raw := range c.members {
 		key, ok := unescape(raw)
 		if !ok {
 			return fmt.Errorf("the key at byte %d has a broken escape", c.keyAt)
 		}
-		keyAt, dropped := c.keyAt, steersEngine(key)
-		if dropped {
+		if priority := string(key) == "priority"; priority || steersEngine(key) {
+			if len(r.removable) == maxRemovable {
+				return errors.New("it has too many engine-internal fields")
+			}
 			c.skip()
-		} else if err := r.scanField(&c, key, &seen); err != nil {
-			return err
+			r.removable = append(r.removable, removable{span{lastEnd, c.pos}, nextKey(c), priority})
+		} else {
+			start := c.pos
+			if err := r.scanField(&c, key, &seen); err != nil {
+				return err
+			}
+			r.answer.note(key, body, span{start, c.pos})
 		}
-		// A dropped member takes the comma before it along. If it leads, the first kept one loses its own.
-		switch {
-		case dropped:
-			r.remove(span{lastEnd, c.pos})
-		case !keptOne && lastEnd > firstByte:
-			r.remove(span{lastEnd, keyAt})
-		}
-		keptOne, lastEnd = keptOne || !dropped, c.pos
-		if len(r.removals) > maxRemovals {
-			return errors.New("it has too many engine-internal fields")
-		}
+		r.members, lastEnd = r.members+1, c.pos
 	}
+	r.closingAt = c.pos - 1
 	c.end()
 	return c.err
 }
@@ -124,6 +122,7 @@ func (r *Request) scanField(c *cursor, key []byte, seen *fieldSet) (err error) {
 		r.MaxTokens = max(r.MaxTokens, c.count())
 	case "cache_salt":
 		r.salt = c.text()
+		r.saltAt = span{start, c.pos}
 	case "tools":
 		r.prompt.tools = spanOf(c)
 	case "system", "instructions", "query":
@@ -132,6 +131,16 @@ func (r *Request) scanField(c *cursor, key []byte, seen *fieldSet) (err error) {
 		r.prompt.scanTurns(c)
 	}
 	return err
+}
+
+// nextKey returns where the member after the cursor starts, or the cursor's place if none follows.
+func nextKey(c cursor) int {
+	end := c.pos
+	if !c.take(',') {
+		return end
+	}
+	c.peek()
+	return c.pos
 }
 
 func spanOf(c *cursor) span {

@@ -28,7 +28,7 @@ func edited(r *Request, edits Edits) string { return string(bytes.Join(r.Body(ni
 func digest(t *testing.T, body string) (kvtier.Prefix, int) {
 	t.Helper()
 	var h kvtier.Hasher
-	size := scan(t, body).Digest(&h, "m")
+	size := scan(t, body).Digest(&h, "m", "")
 	return h.Prefix(), size
 }
 
@@ -52,6 +52,34 @@ func TestEditsAreSplices(t *testing.T) {
 		if got := edited(scan(t, tc.in), Edits{Model: "b", AskUsage: true}); got != tc.want {
 			t.Errorf("%s\n got %s\nwant %s", tc.in, got, tc.want)
 		}
+	}
+}
+
+func TestSaltAndPriorityAreTheGatewaysToSet(t *testing.T) {
+	for in, want := range map[string]string{
+		`{}`:                                   `{"cache_salt":"s\""}`,
+		`{"priority":1,"id_slot":2}`:           `{"cache_salt":"s\""}`,
+		`{"cache_salt":["mine"],"priority":1}`: `{"cache_salt":"s\""}`,
+		`{"id_slot":1,"priority":-9,"x":{"priority":1},"priorit\u0079":2} `: `{"x":{"priority":1},"cache_salt":"s\""} `,
+	} {
+		if got := edited(scan(t, in), Edits{Salt: `s"`, DropPriority: true}); got != want {
+			t.Errorf("%s\n got %s\nwant %s", in, got, want)
+		}
+	}
+	if got := edited(scan(t, `{"id_slot":1,"priority":2,"id_slot":3}`), Edits{}); got != `{"priority":2}` {
+		t.Errorf("priority was not kept: %s", got)
+	}
+	if got := edited(new(Request), Edits{Salt: "s"}); got != "" {
+		t.Errorf("a request without a body got %q", got)
+	}
+
+	prefix := func(clients, tenants string) kvtier.Prefix {
+		var h kvtier.Hasher
+		scan(t, fmt.Sprintf(`{"cache_salt":%q,"prompt":%q}`, clients, strings.Repeat("word ", 400))).Digest(&h, "m", tenants)
+		return h.Prefix()
+	}
+	if !slices.Equal(prefix("a", "t"), prefix("b", "t")) || slices.Equal(prefix("a", "t"), prefix("a", "u")) {
+		t.Error("the tenant's salt does not replace the client's in the prefix")
 	}
 }
 
@@ -146,7 +174,7 @@ func TestFormsAreReadAndAliasedInPlace(t *testing.T) {
 	if err := r.ScanForm(body.Bytes(), w.FormDataContentType()); err != nil || r.Model != "alias" || !r.Stream {
 		t.Fatalf("model %q, stream %v, error %v", r.Model, r.Stream, err)
 	}
-	if got, want := edited(&r, Edits{Model: "whisper", AskUsage: true}), strings.Replace(body.String(), "alias", "whisper", 1); got != want {
+	if got, want := edited(&r, Edits{Model: "whisper", AskUsage: true, Salt: "s", DropPriority: true}), strings.Replace(body.String(), "alias", "whisper", 1); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 	for size := range body.Len() - len("\r\n") {
@@ -169,6 +197,8 @@ func FuzzScan(f *testing.F) {
 	for _, tc := range splices {
 		f.Add([]byte(tc.in))
 	}
+	f.Add([]byte(`{"priority":1,"messages":[{"role":"assistant","content":"a"}],"continue_final_message":true,"max_tokens":3,"id_slot":1}`))
+	f.Add([]byte(`{"prompt":["a"],"priority":1,"stream":true}`))
 	f.Add([]byte(`{"messages":[{"role":"user","content":[{"url":"a\\\"b"}]},7,[1]],"tools":[],"max_tokens":-1.5e+3,"x":"\x"}`))
 	f.Fuzz(func(t *testing.T, body []byte) {
 		var r Request
@@ -181,7 +211,7 @@ func FuzzScan(f *testing.F) {
 			}
 			return
 		}
-		r.Digest(new(kvtier.Hasher), "m")
+		r.Digest(new(kvtier.Hasher), "m", "")
 		if err := r.CheckStrings(); (err == nil) != valid && (!valid || !strings.Contains(err.Error(), "surrogate")) {
 			t.Fatalf("CheckStrings says %v, but valid is %v", err, valid)
 		}
@@ -213,6 +243,17 @@ func FuzzScan(f *testing.F) {
 		if got, err := decode([]byte(out)); err != nil || !reflect.DeepEqual(got, want) {
 			t.Fatalf("edited to %s (%v), want %v", out, err, want)
 		}
+		delete(want, "priority")
+		want["cache_salt"] = "s"
+		edits := Edits{Model: "b", AskUsage: true, Salt: "s", DropPriority: true}
+		out = edited(&r, edits)
+		if got, err := decode([]byte(out)); err != nil || !reflect.DeepEqual(got, want) {
+			t.Fatalf("salted to %s (%v), want %v", out, err, want)
+		}
+		edits.Continue = heard(chatEvents("a", "x"))
+		if out = edited(&r, edits); !json.Valid([]byte(out)) {
+			t.Fatalf("continued as %s", out)
+		}
 	})
 }
 
@@ -242,7 +283,7 @@ func BenchmarkScanAndHash(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
 				_ = r.Scan(body)
-				r.Digest(&h, r.Model)
+				r.Digest(&h, r.Model, "")
 			}
 		})
 	}

@@ -21,22 +21,29 @@ type Route struct {
 	Stores bool
 	// TakesForms is set if the body may be a multipart upload.
 	TakesForms bool
+	// Continues is set if another replica can be asked for the rest of a cut answer.
+	Continues bool
+	// Templated is set if that takes an engine which can leave its chat template open.
+	Templated bool
+	// TakesSalt is set if both vLLM and SGLang honour cache_salt on it, or if it uses no prefix cache. SGLang
+	// honours it on chat, completions and responses only.
+	TakesSalt bool
 }
 
 var (
 	rerank         = &Route{Name: "rerank", UsesModel: true}
 	audio          = &Route{Name: "audio", UsesModel: true, TakesForms: true}
-	storedResponse = &Route{Name: "stored_response", TypedEvents: true}
+	storedResponse = &Route{Name: "stored_response", TypedEvents: true, TakesSalt: true}
 )
 
 // posts lists every path that is forwarded, besides those of stored responses. What is not here,
 // engines' control routes above all, cannot be reached.
 var posts = map[string]*Route{
-	"/v1/chat/completions":      {Name: "chat", UsesModel: true, Generates: true, UsageOnRequest: true},
-	"/v1/completions":           {Name: "completions", UsesModel: true, Generates: true, UsageOnRequest: true},
-	"/v1/responses":             {Name: "responses", UsesModel: true, Generates: true, TypedEvents: true, Stores: true},
+	"/v1/chat/completions":      {Name: "chat", UsesModel: true, Generates: true, UsageOnRequest: true, Continues: true, Templated: true, TakesSalt: true},
+	"/v1/completions":           {Name: "completions", UsesModel: true, Generates: true, UsageOnRequest: true, Continues: true, TakesSalt: true},
+	"/v1/responses":             {Name: "responses", UsesModel: true, Generates: true, TypedEvents: true, Stores: true, TakesSalt: true},
 	"/v1/messages":              {Name: "messages", UsesModel: true, Generates: true, TypedEvents: true},
-	"/v1/messages/count_tokens": {Name: "count_tokens"},
+	"/v1/messages/count_tokens": {Name: "count_tokens", TakesSalt: true},
 	"/v1/embeddings":            {Name: "embeddings", UsesModel: true},
 	"/v1/rerank":                rerank,
 	"/v2/rerank":                rerank,

@@ -13,7 +13,15 @@ type splice struct {
 	with []byte
 }
 
-const maxRemovals = 32
+// A removable is a top-level member that a replica may not get to see. Its span starts where the
+// member before it ends, so that it takes that comma along.
+type removable struct {
+	span
+	nextKey  int
+	priority bool
+}
+
+const maxRemovable = 32
 
 var (
 	jsonTrue            = []byte(`true`)
@@ -33,20 +41,26 @@ func steersEngine(key []byte) bool {
 	return bytes.HasPrefix(key, []byte("bootstrap_"))
 }
 
-func (r *Request) remove(s span) { r.removals = append(r.removals, splice{span: s}) }
-
 // Edits are the changes that a replica should see, beside the removal of engine-internal fields.
 type Edits struct {
 	// Model replaces the model's name, unless it is empty.
 	Model string
 	// AskUsage makes a stream end with a usage event.
 	AskUsage bool
+	// Salt sets cache_salt in place of the client's, unless it is empty or the body is a form.
+	Salt string
+	// DropPriority removes the client's priority.
+	DropPriority bool
+	// Continue, unless it is nil, asks for the rest of that answer. It and the request must be
+	// Continuable. The pieces point into its text, which later events and Forget leave intact.
+	Continue *Transcript
 }
 
 // Body appends the pieces of the edited body to parts. All other bytes stay as the client sent them.
 func (r *Request) Body(parts [][]byte, edits Edits) [][]byte {
 	var room [4]splice
-	splices := append(room[:0], r.removals...)
+	splices := r.removals(room[:0], edits.DropPriority)
+	emptied := len(splices) == r.members
 	if edits.Model != "" && r.Model != "" {
 		name := []byte(edits.Model)
 		if !r.form {
@@ -61,7 +75,18 @@ func (r *Request) Body(parts [][]byte, edits Edits) [][]byte {
 			splices = append(splices, r.usageEdit)
 		}
 	}
-	slices.SortFunc(splices, func(a, b splice) int { return cmp.Or(a.start-b.start, a.end-b.end) })
+	if edits.Salt != "" && !r.form && len(r.body) > 0 {
+		value, _ := json.Marshal(edits.Salt)
+		salt := r.set("cache_salt", r.saltAt, value)
+		if emptied {
+			salt.with = salt.with[len(","):]
+		}
+		splices = append(splices, salt)
+	}
+	if edits.Continue != nil {
+		splices = r.continuation(splices, edits.Continue)
+	}
+	sortSplices(splices)
 
 	at := 0
 	for _, s := range splices {
@@ -69,3 +94,36 @@ func (r *Request) Body(parts [][]byte, edits Edits) [][]byte {
 	}
 	return append(parts, r.body[at:])
 }
+
+// sortSplices keeps insertions at one place in their order.
+func sortSplices(splices []splice) {
+	slices.SortStableFunc(splices, func(a, b splice) int { return cmp.Or(a.start-b.start, a.end-b.end) })
+}
+
+// removals appends one splice for each member that goes. Those that lead the object have no comma
+// before them, and take the one after.
+func (r *Request) removals(splices []splice, dropPriority bool) []splice {
+	leadEnd := bytes.IndexByte(r.body, '{') + 1
+	cutTo := leadEnd
+	for _, m := range r.removable {
+		switch {
+		case m.priority && !dropPriority:
+		case m.start == leadEnd:
+			splices = append(splices, splice{span: span{cutTo, m.nextKey}})
+			leadEnd, cutTo = m.end, m.nextKey
+		default:
+			splices = append(splices, splice{span: m.span})
+		}
+	}
+	return splices
+}
+
+// set replaces a top-level value, or adds the member if the body has none.
+func (r *Request) set(key string, at span, value []byte) splice {
+	if at.found() {
+		return splice{at, value}
+	}
+	return insert(r.closingAt, append([]byte(`,"`+key+`":`), value...))
+}
+
+func insert(at int, text []byte) splice { return splice{span{at, at}, text} }

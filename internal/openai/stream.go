@@ -13,6 +13,11 @@ const MaxEventBytes = 16 << 20
 type Stream struct {
 	// DropUsage leaves out the usage event, for when only the gateway asked for it.
 	DropUsage bool
+	// Transcript, unless it is nil, records the events that Feed returns.
+	Transcript *Transcript
+	// HoldFailure leaves out the event that reports a failure while the Transcript is Continuable, so
+	// that the answer can go on elsewhere. Explained then stays false.
+	HoldFailure bool
 
 	Reply
 	// Events counts the events that are not pings, and Tokens those that carry something generated.
@@ -29,6 +34,8 @@ type Stream struct {
 	framer      framer
 	partial     []byte
 	droppedLast bool
+	generated   int   // tokens of this attempt, as the Transcript counts them
+	seam        *seam // set if this is a continuation
 }
 
 // Feed takes the next bytes of the body, and returns the whole events to pass on. It may overwrite
@@ -43,17 +50,25 @@ func (s *Stream) Feed(data []byte) (ready []byte, err error) {
 		data = s.partial
 	}
 	ready = data[:0]
+	if s.seam != nil { // its events may grow
+		ready = s.seam.out[:0]
+	}
 	rest := data
 	for !s.Failed {
 		size, remnant := s.framer.next(rest)
 		if size == 0 {
 			break
 		}
-		if !remnant {
-			s.droppedLast = s.inspect(rest[:size]) && s.DropUsage
-		}
-		if !s.droppedLast {
-			ready = append(ready, rest[:size]...)
+		if s.seam == nil {
+			if !remnant {
+				s.droppedLast = !s.follow(rest[:size])
+			}
+			if !s.droppedLast {
+				ready = append(ready, rest[:size]...)
+			}
+		} else if !remnant {
+			ready = s.rewrite(ready, rest[:size])
+			s.seam.out = ready
 		}
 		rest = rest[size:]
 	}
@@ -63,6 +78,47 @@ func (s *Stream) Feed(data []byte) (ready []byte, err error) {
 		s.partial = bytes.Clone(rest)
 	}
 	return ready, nil
+}
+
+// follow reads one event of a first attempt, and reports whether to pass it on.
+func (s *Stream) follow(event []byte) (pass bool) {
+	t := s.Transcript
+	if t != nil {
+		if text, ok := t.mould.match(event); ok {
+			s.Events, s.Tokens, s.generated, s.Finished = s.Events+1, s.Tokens+1, s.generated+1, false
+			t.add(text, s.generated)
+			return true
+		}
+	}
+	dropped := s.inspect(event) && s.DropUsage
+	if s.holdsFailure() {
+		return false
+	}
+	if t != nil {
+		if data, _ := payload(event); isChunk(data) {
+			var c chunk
+			c.scan(data)
+			s.count(&c)
+			t.record(&c, c.text.of(data), s.generated)
+			t.noteFirstAttempt(&c, event)
+		}
+	}
+	return !dropped
+}
+
+func (s *Stream) holdsFailure() bool {
+	held := s.Failed && s.HoldFailure && s.Transcript != nil && s.Transcript.Continuable()
+	s.Explained = s.Explained && !held
+	return held
+}
+
+// count takes the engine's own figure where an event has one, and else one token an event.
+func (s *Stream) count(c *chunk) {
+	if c.account.Usage.OutputTokens > 0 {
+		s.generated = c.account.Usage.OutputTokens
+	} else if c.hasText() || c.text.found() && !c.role.found() && !c.finished && !c.failed {
+		s.generated++
+	}
 }
 
 // End is for when the body has ended. It reports whether the answer is whole, and returns a last event

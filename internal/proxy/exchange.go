@@ -150,13 +150,13 @@ func (x *exchange) parse(ctx context.Context, path string) (err *openai.Error) {
 	}
 	q.PromptTokens, q.MaxTokens = x.request.TokenIDs(), x.request.MaxTokens
 	if x.route.Generates {
-		q.PromptBytes = x.request.Digest(&x.hasher, q.Model)
+		q.PromptBytes = x.request.Digest(&x.hasher, q.Model, "")
 		q.Prefix, q.Streamed = x.hasher.Prefix(), x.request.Stream
 		if x.Recorder.Tracing() {
 			x.record.Arrived, x.record.PromptBytes, x.record.Prefix = x.arrived, q.PromptBytes, slices.Clone(q.Prefix)
 		}
 	} else {
-		q.PromptBytes = x.request.Digest(nil, q.Model)
+		q.PromptBytes = x.request.Digest(nil, q.Model, "")
 	}
 	if x.route.Stores && x.request.PreviousResponse != "" {
 		q.Prefix = nil // the engine puts a history that we cannot see in front
