@@ -46,9 +46,7 @@ func (x *Index) NewCache() *Cache {
 	c := &Cache{index: x, capacity: math.MaxInt, horizon: math.Inf(1)}
 	c.idle.older, c.idle.newer, c.inUse.older, c.inUse.newer = &c.idle, &c.idle, &c.inUse, &c.inUse
 	x.caches = append(x.caches, c)
-	for _, other := range x.caches {
-		other.trim()
-	}
+	x.SetMaxBytes(x.maxBytes)
 	return c
 }
 

@@ -44,6 +44,14 @@ func NewIndex(maxBytes int) *Index {
 	return &Index{runs: map[uint64]*run{}, maxBytes: maxBytes}
 }
 
+// SetMaxBytes changes the bound on its memory.
+func (x *Index) SetMaxBytes(maxBytes int) {
+	x.maxBytes = maxBytes
+	for _, c := range x.caches {
+		c.trim()
+	}
+}
+
 // Bytes estimates the memory in use.
 func (x *Index) Bytes() int {
 	total := 0

@@ -95,6 +95,10 @@ func (f *fit) solve(prior, scale *vector) {
 			f.shape[i] = max(best, floor*scale[i])
 		}
 	}
+	f.setRates()
+}
+
+func (f *fit) setRates() {
 	for i := range terms {
 		f.rates[i] = f.level * f.shape[i]
 	}

@@ -94,6 +94,11 @@ func (m *Model) Step(b Batch) float64 {
 	return step.rates.dot(&vector{1, b.Requests, b.Context})
 }
 
+// KnowsStep reports whether Step rests on enough samples to promise anything by.
+func (m *Model) KnowsStep() bool {
+	return m.step.samples >= trustedSamples || m.pool != nil && m.pool.KnowsStep()
+}
+
 // Queueing returns the share of earlier prefill that a new request waits for: near 1 for an engine
 // that takes prompts in turn, near 0 for one that takes them in parallel. It is 1 until measured.
 func (m *Model) Queueing() (share float64, measured bool) {
@@ -174,11 +179,15 @@ func (m *Model) LearnWhole(prefilled Work, steps float64, mean Batch, seconds fl
 	err := min(math.Abs(math.Log(seconds/m.whole.rates.dot(&x))), 1)
 	m.learn(func(m *Model) *fit { return &m.whole }, &priorWhole, x, seconds)
 	for ; m != nil; m = m.pool {
-		const stepsToFirstToken = 1.5
 		m.wholeErr += (err - m.wholeErr) / float64(min(m.whole.samples, 30))
-		m.inferred = m.whole.rates
-		m.inferred[0], m.inferred[3] = stepsToFirstToken*m.inferred[0], stepsToFirstToken*m.inferred[3]
+		m.infer()
 	}
+}
+
+func (m *Model) infer() {
+	const stepsToFirstToken = 1.5
+	m.inferred = m.whole.rates
+	m.inferred[0], m.inferred[3] = stepsToFirstToken*m.inferred[0], stepsToFirstToken*m.inferred[3]
 }
 
 // rates returns the rates of TTFT from the best source that there is.

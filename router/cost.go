@@ -66,6 +66,9 @@ func (r *Router) newChoice(now float64, q *Request, candidates []*Replica) choic
 		}
 	}
 	c.leastWork, q.uncached = predictor.Prefill(c.tokens, c.bestCached), int(c.tokens-c.bestCached)
+	if q.expected, q.burden = pool.effort(c.leastWork, c.tokens, c.output, c.warmest.batch.Requests+1), 0; c.trusted {
+		q.burden = q.expected / float64(len(candidates))
+	}
 	return c
 }
 
@@ -79,17 +82,18 @@ func (c *choice) footprint(p *Replica) float64 {
 // cheapest returns the candidate of lowest cost. The warmest is priced first: it usually wins, and then
 // most others are ruled out by their prefill alone.
 func (c *choice) cheapest(candidates []*Replica) *Replica {
-	limit := c.cost(c.warmest, math.Inf(1))
+	var terms Cost
+	limit := c.cost(c.warmest, math.Inf(1), &terms)
 	return cheapest(candidates, func(p *Replica) float64 {
-		cost := c.cost(p, limit)
-		limit = min(limit, cost)
-		return cost
+		p.leastCost = c.cost(p, limit, &terms)
+		limit = min(limit, p.leastCost)
+		return p.leastCost
 	})
 }
 
-// cost returns what sending the request to p costs it and everyone else, in seconds. Once that is
-// sure to be over limit, it may return any figure that is.
-func (c *choice) cost(p *Replica, limit float64) float64 {
+// cost returns what sending the request to p costs it and everyone else, in seconds, and fills in the
+// terms. Once that is sure to be over limit, it may stop and return any figure that is.
+func (c *choice) cost(p *Replica, limit float64, terms *Cost) float64 {
 	cached := c.cached(p)
 	// Copying a popular prefix to a less busy replica is paid once and serves many, so it counts as free.
 	if p.batch.Requests+2 <= c.popularLoad {
@@ -99,29 +103,30 @@ func (c *choice) cost(p *Replica, limit float64) float64 {
 	if p.pickedIn == 0 {
 		bonus *= noveltyFactor
 	}
-	if !c.trusted {
-		return c.tokensTimesBatch(p, cached) - bonus
+	total := 0.0
+	add := func(term *float32, seconds float64) { *term, total = float32(seconds), total+seconds }
+	if add(&terms.Curiosity, 0-bonus); !c.trusted {
+		add(&terms.TokensTimesBatch, c.tokensTimesBatch(p, cached))
+		return total
 	}
 
 	work := predictor.Prefill(c.tokens, cached)
 	own := p.model.Prefill(work)
-	cost := own - bonus
-	if cached < c.bestCached {
-		cost += recomputeWeight * (own - p.model.Prefill(c.leastWork))
+	if add(&terms.Prefill, own); cached < c.bestCached {
+		add(&terms.Recompute, recomputeWeight*(own-p.model.Prefill(c.leastWork)))
 	}
-	if cost > limit {
-		return cost
+	if total > limit {
+		return total
 	}
 
-	planned := p.planIn(c.round)
-	running, overhead := p.running(planned), p.model.Overhead(p.batch)
-	cost += c.wait(p, planned, c.reserved(p)) + p.overdue(c.now) + overhead
-	cost += stallWeight * (own + overhead) * math.Sqrt(running)
-	if cost += evictionWeight * c.evicted(p, work); cost > limit {
-		return cost
+	planned, overhead := p.planIn(c.round), p.model.Overhead(p.batch)
+	add(&terms.Wait, c.wait(p, planned, c.reserved(p))+p.overdue(c.now))
+	add(&terms.Overhead, overhead)
+	add(&terms.Stall, stallWeight*(own+overhead)*math.Sqrt(p.running(planned)))
+	if add(&terms.Eviction, evictionWeight*c.evicted(p, work)); total <= limit {
+		add(&terms.Decode, decodeWeight*c.output*c.step(p, planned))
 	}
-	batch := predictor.Batch{Requests: running + 1, Context: p.batch.Context + planned.footprint + c.tokens}
-	return cost + decodeWeight*c.output*p.model.Step(batch)
+	return total
 }
 
 func (p *Replica) running(planned plan) float64 {
@@ -150,7 +155,7 @@ func (c *choice) tokensTimesBatch(p *Replica, cached float64) float64 {
 	planned := p.planIn(c.round)
 	tokens := c.tokens - cached + planned.tokens + p.foreignWaiting*c.tokens
 	for _, l := range p.unanswered {
-		if l.streamed || l.dueAt > c.now {
+		if l.load.Streamed || l.dueAt > c.now {
 			tokens += l.work.Tokens
 		}
 	}
@@ -166,6 +171,16 @@ func (c *choice) wait(p *Replica, planned plan, reserved float64) float64 {
 	queueing, _ := p.model.Queueing()
 	ahead := max(p.freeAt-c.now, 0) + planned.seconds + p.foreignWaiting*p.pool.prefill.value
 	return queueing*ahead + c.waitForRoom(p, planned, reserved)
+}
+
+// ttft predicts the time to the request's first token on p.
+func (c *choice) ttft(p *Replica, planned plan) float64 {
+	return c.wait(p, planned, 0) + p.model.Overhead(p.batch) + p.model.Prefill(predictor.Prefill(c.tokens, c.cached(p)))
+}
+
+// step predicts the time between its tokens there.
+func (c *choice) step(p *Replica, planned plan) float64 {
+	return p.model.Step(predictor.Batch{Requests: p.running(planned) + 1, Context: p.batch.Context + planned.footprint + c.tokens})
 }
 
 // reserved returns the share of p's memory that this request must leave to the cache. Where most tokens
@@ -196,7 +211,7 @@ func (c *choice) waitForRoom(p *Replica, planned plan, reserved float64) float64
 
 // overdue returns how late the replica is with a first token. The longer it is, the longer it is likely to be.
 func (p *Replica) overdue(now float64) float64 {
-	if len(p.unanswered) == 0 || !p.unanswered[0].streamed {
+	if len(p.unanswered) == 0 || !p.unanswered[0].load.Streamed {
 		return 0
 	}
 	oldest := p.unanswered[0]

@@ -59,6 +59,7 @@ func (p *Replica) unreachable() {
 }
 
 func (p *Replica) goDown() {
+	p.changes++
 	p.up, p.report, p.foreignRunning, p.foreignWaiting, p.kvOffset = false, Report{}, 0, 0, 0
 }
 
@@ -119,7 +120,7 @@ func (r *Router) Check(now time.Time) {
 		case p.owesProgress() && !p.frozen:
 			p.silence += elapsed
 			if r.outOfPatience(p) {
-				p.frozenOn = p.unanswered[0].model
+				p.frozenOn = p.stuckModel()
 				p.frozen, p.freezes = true, min(p.freezes+1, maxFreezeBackoff)
 				r.eject(t, p)
 			}
@@ -130,22 +131,28 @@ func (r *Router) Check(now time.Time) {
 // owesProgress leaves out answers that have begun, which may be waiting for their client, and those
 // that are not streamed, unless the engine's counters would show them.
 func (p *Replica) owesProgress() bool {
-	return slices.ContainsFunc(p.unanswered, func(l *Lease) bool { return l.streamed || p.report.HasProgress })
+	return slices.ContainsFunc(p.unanswered, func(l *Lease) bool { return !l.mirror && l.load.Streamed || p.report.HasProgress })
+}
+
+func (p *Replica) stuckModel() string {
+	if model := p.unanswered[0].model; model != "" || len(p.offer.Models) == 0 {
+		return model
+	}
+	return p.offer.Models[0] // a mirror does not know its model
 }
 
 func (r *Router) outOfPatience(p *Replica) bool {
 	return !slices.ContainsFunc(p.unanswered, func(l *Lease) bool { return p.silence < r.patience(l) })
 }
 
-// patience is the silence that the lease's own prefill could explain, were none of it cached.
-// An engine that is only busy
-// still answers probes, so one that does not gets no such allowance.
+// patience is the silence that the lease's own prefill could explain, were none of it cached. An engine
+// that is only busy still answers probes, so one that does not gets no such allowance.
 func (r *Router) patience(l *Lease) float64 {
 	least, p := r.options.FreezeAfter.Seconds(), l.replica
 	if !p.up {
 		return least
 	}
-	return max(least, patienceFactor*p.model.Worst(predictor.Prefill(l.tokens, 0))*float64(int(1)<<p.freezes))
+	return max(least, patienceFactor*p.model.Worst(predictor.Prefill(l.load.Tokens, 0))*float64(int(1)<<p.freezes))
 }
 
 // Stuck reports whether a stream that has had no token would be better off elsewhere. That can be so

@@ -34,30 +34,81 @@ func (p *Replica) planIn(round uint64) plan {
 	return p.plan
 }
 
+func (p *Replica) reserve(round uint64, more plan) {
+	planned := p.planIn(round)
+	p.plan = plan{
+		round:     round,
+		requests:  planned.requests + more.requests,
+		tokens:    planned.tokens + more.tokens,
+		seconds:   planned.seconds + more.seconds,
+		footprint: planned.footprint + more.footprint,
+	}
+}
+
+// A hold is why a request last got ErrBusy.
+type hold struct {
+	replica   *Replica
+	adds      plan
+	lacksRoom bool
+	// Pricing a large pool is dear, so there the choice stands for a while, unless its replica changes.
+	until   float64
+	changes int
+}
+
+func (h *hold) stands(now float64) bool { return now < h.until && h.changes == h.replica.changes }
+
+// WaitsFor returns the replica for which the request last got ErrBusy, and whether that lacks a slot or
+// memory for it, and does not just have prefill to finish.
+func (q *Request) WaitsFor() (p *Replica, lacksRoom bool) { return q.held.replica, q.held.lacksRoom }
+
+// PrefillLeft returns how much of the lease's prefill is predicted to be still to do.
+func (r *Router) PrefillLeft(now time.Time, l *Lease) time.Duration {
+	if l.answered {
+		return 0
+	}
+	return duration(l.prefill * l.remaining(r.seconds(now)))
+}
+
 func (c *choice) shouldHold(p *Replica) bool {
 	if p.batch.Requests == 0 || c.request.PromptBytes+c.request.PromptTokens == 0 {
 		return false
 	}
-	// Without the size of its memory, only the engine's own word shows that it is full.
-	const nearlyFull = 0.9
-	knownFull := (p.offer.CacheTokens > 0 || p.report.KVUsage > nearlyFull) && c.waitForRoom(p, plan{}, c.reserved(p)) > 0
-	return p.plan.round == c.round || p.opensAt() > c.now || knownFull
+	return p.plan.round == c.round || p.opensAt() > c.now || p.showsFullness() && c.waitForRoom(p, plan{}, c.reserved(p)) > 0
 }
 
-func (c *choice) reserve(p *Replica) {
-	work, planned := predictor.Prefill(c.tokens, c.cached(p)), p.planIn(c.round)
-	p.plan = plan{
-		round:     c.round,
-		requests:  planned.requests + 1,
-		tokens:    planned.tokens + work.Tokens,
-		seconds:   planned.seconds + p.model.Prefill(work),
-		footprint: planned.footprint + c.footprint(p),
+// showsFullness is false where the size of the memory is a guess, until the engine itself says that it is full.
+func (p *Replica) showsFullness() bool {
+	const nearlyFull = 0.9
+	return p.offer.CacheTokens > 0 || p.report.KVUsage > nearlyFull
+}
+
+func (c *choice) hold(p *Replica, candidates int) {
+	const smallPool, standsPerCandidate = 32, 0.5e-3 // seconds
+	work := predictor.Prefill(c.tokens, c.cached(p))
+	h := hold{
+		replica: p, changes: p.changes,
+		adds:      plan{requests: 1, tokens: work.Tokens, seconds: p.model.Prefill(work), footprint: c.footprint(p)},
+		lacksRoom: p.backedUp() || (p.offer.Slots > 0 || p.showsFullness()) && c.waitForRoom(p, p.planIn(c.round), c.reserved(p)) > 0,
 	}
+	if candidates > smallPool {
+		if h.until = c.now + standsPerCandidate*float64(candidates); p.opensAt() > c.now {
+			h.until = min(h.until, p.opensAt())
+		}
+	}
+	c.request.held = h
+	p.reserve(c.round, h.adds)
+}
+
+// backedUp reports whether our requests pile up in the engine's own queue, as they do at a limit that
+// it does not publish. A few may wait there, so that it stays busy until the next report.
+func (p *Replica) backedUp() bool {
+	ours := min(float64(p.report.Waiting)-p.foreignWaiting, p.batch.Requests-float64(p.report.Running)+p.foreignRunning)
+	return ours > 4+float64(p.report.Running)/8
 }
 
 // opensAt returns when the replica can take another request, or infinity if one must finish first.
 func (p *Replica) opensAt() float64 {
-	if p.offer.Slots > 0 && p.batch.Requests >= float64(p.offer.Slots) {
+	if p.offer.Slots > 0 && p.batch.Requests >= float64(p.offer.Slots) || p.backedUp() {
 		return math.Inf(1)
 	}
 	if queueing, measured := p.model.Queueing(); measured && queueing >= serialQueueing && p.pool.model.Trusted() {
@@ -66,24 +117,34 @@ func (p *Replica) opensAt() float64 {
 	return 0
 }
 
-// Openings says whether a Pick for the model could succeed now, and when the next of its busy replicas
-// is predicted to become ready. That time is zero if it takes an event, not the clock, to free one.
-func (r *Router) Openings(now time.Time, model string) (open bool, next time.Time) {
-	t, soonest, up := r.seconds(now), math.Inf(1), false
-	for _, p := range r.serving(model) {
-		if !p.up || p.ejected {
-			continue
+// Open reports whether a Pick for the target could give anything but ErrBusy in this round.
+func (r *Router) Open(now time.Time, target Target) bool {
+	t, replicas, serving := r.seconds(now), r.serving(target), false
+	for range replicas { // from the one that was open last, which most likely still is
+		if p := replicas[r.openAt%len(replicas)]; p.inGoodStanding() {
+			if serving = true; p.opensAt() <= t && p.plan.round != r.round {
+				return true
+			}
 		}
-		up = true
-		if at := p.opensAt(); at > t {
-			soonest = min(soonest, at)
-		} else if p.plan.round != r.round {
-			open = true
-		}
+		r.openAt, r.effort = r.openAt+1, r.effort+1
 	}
-	if !math.IsInf(soonest, 1) {
-		next = r.epoch.Add(duration(soonest) + time.Microsecond)
-	}
-	// With none in good standing, only a Pick can tell what becomes of a request.
-	return open || !up, next
+	return !serving || r.options.Policy != LearnedTTFT
 }
+
+// NextOpening returns when the next of the target's busy replicas is predicted to become ready. It is zero
+// if it takes an event, not the clock, to free one.
+func (r *Router) NextOpening(now time.Time, target Target) time.Time {
+	t, soonest := r.seconds(now), math.Inf(1)
+	r.effort += len(r.serving(target))
+	for _, p := range r.serving(target) {
+		if at := p.opensAt(); at > t && p.inGoodStanding() {
+			soonest = min(soonest, at)
+		}
+	}
+	if math.IsInf(soonest, 1) {
+		return time.Time{}
+	}
+	return r.epoch.Add(duration(soonest) + time.Microsecond)
+}
+
+func (p *Replica) inGoodStanding() bool { return p.up && !p.ejected && !p.draining }

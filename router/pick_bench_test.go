@@ -35,7 +35,7 @@ func BenchmarkPick(b *testing.B) {
 						(*prefix)[i] = uint64(i)
 					}
 				}
-				request := Request{Model: "m", PromptBytes: blocks * kvtier.BlockBytes, Prefix: *prefix, Streamed: true}
+				request := Request{Target: Target{Model: "m"}, PromptBytes: blocks * kvtier.BlockBytes, Prefix: *prefix, Streamed: true}
 				r.NewRound()
 				start := time.Now()
 				lease, err := r.Pick(now, &request)
@@ -45,7 +45,7 @@ func BenchmarkPick(b *testing.B) {
 				now = now.Add(20*time.Millisecond + time.Duration(lease.work.Tokens)*30*time.Microsecond)
 				r.Begin(now, lease, true)
 				if old := running[n%len(running)]; old != nil {
-					r.Finish(now, old, Completed, Usage{PromptTokens: tokens, CachedTokens: int(old.cached), HasCached: true})
+					r.Finish(now, old, Completed, Usage{PromptTokens: tokens, CachedTokens: int(old.load.Cached), HasCached: true})
 				}
 				running[n%len(running)] = lease
 			}

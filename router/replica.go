@@ -16,12 +16,27 @@ type Offer struct {
 	Adapters []string
 	// AnyModel makes it a candidate for models that no replica lists.
 	AnyModel bool
+	// Standby, if set, names its group of standby replicas. They get the requests that ask for the group,
+	// and those for models that no other replica has.
+	Standby string
+	// Features are what its engine can do.
+	Features Features
 	// ContextTokens is the longest request that it takes.
 	ContextTokens int
 	// CacheTokens is the size of its KV memory.
 	CacheTokens int
 	// Slots is how many requests it works on at once.
 	Slots int
+}
+
+// names returns the models that it is listed under.
+func (o *Offer) names() []string {
+	names := slices.Concat(o.Models, o.Adapters)
+	if o.AnyModel {
+		names = append(names, "")
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
 }
 
 // A Report is a reading of an engine's own metrics.
@@ -38,12 +53,13 @@ type Report struct {
 
 // A Replica is one running engine.
 type Replica struct {
-	name    string
-	offer   Offer
-	removed bool
-	pool    *pool
-	model   *predictor.Model
-	cache   *kvtier.Cache
+	name     string
+	offer    Offer
+	removed  bool
+	draining bool
+	pool     *pool
+	model    *predictor.Model
+	cache    *kvtier.Cache
 	// reportsCache is set by the first hit. Until then a missing count may mean that reporting is off.
 	reportsCache bool
 
@@ -53,11 +69,14 @@ type Replica struct {
 	pickedIn   uint64  // the number of its last pick, which breaks ties
 	passedOver float64 // rounds that it has sat idle while busy replicas were chosen
 	plan       plan
+	leastCost  float64 // what the last pick found its cost to be at least
 }
 
 // A ledger is a replica's load as the gateway itself knows it. Reports only add what others sent.
 type ledger struct {
+	changes   int // counts the events after which a request held for it must be priced again
 	batch     predictor.Batch
+	mirrored  int     // the requests in the batch that other gateways sent
 	footprint float64 // tokens of KV memory that the requests in flight will take
 	residence average // seconds for which a request keeps its slot and memory
 
@@ -99,9 +118,9 @@ func (r *Router) Report(now time.Time, p *Replica, report Report) {
 		for i, l := range p.unanswered {
 			// The engine's queue holds the latest requests, and they take no memory yet.
 			if len(p.unanswered)-i <= report.Waiting {
-				resident -= l.footprint
+				resident -= l.load.Footprint
 			} else {
-				resident -= l.footprint * l.remaining(t)
+				resident -= l.load.Footprint * l.remaining(t)
 			}
 		}
 		p.kvOffset = report.KVUsage*p.memory() - resident
@@ -122,9 +141,10 @@ func (p *Replica) knowsMemory() bool { return p.report.HasKVUsage || p.offer.Cac
 
 func (p *ledger) open(now float64, l *Lease) {
 	p.carry(now)
+	p.changes++
 	p.batch.Requests++
-	p.batch.Context += l.tokens
-	p.footprint += l.footprint
+	p.batch.Context += l.load.Tokens
+	p.footprint += l.load.Footprint
 	p.peakRequests = max(p.peakRequests, p.batch.Requests)
 	p.sent = p.sent.Plus(l.work, 1)
 	p.freeAt = max(p.freeAt, now) + l.prefill
@@ -134,9 +154,10 @@ func (p *ledger) open(now float64, l *Lease) {
 
 func (p *ledger) close(now float64, l *Lease) {
 	p.carry(now)
+	p.changes++
 	p.batch.Requests--
-	p.batch.Context -= l.tokens
-	p.footprint -= l.footprint
+	p.batch.Context -= l.load.Tokens
+	p.footprint -= l.load.Footprint
 }
 
 // settle takes l off the prefill clock and times the rest again. If l has just had its first token,
@@ -147,7 +168,7 @@ func (p *ledger) settle(now float64, l *Lease, firstToken bool) {
 		return
 	}
 	p.unanswered = slices.Delete(p.unanswered, at, at+1)
-	p.freeAt = 0
+	p.freeAt, p.changes = 0, p.changes+1
 	for i, other := range p.unanswered {
 		switch {
 		case firstToken && i < at:
@@ -207,8 +228,10 @@ type Status struct {
 	Frozen bool
 	// FrozenOn is then a model that it failed to answer for.
 	FrozenOn string
-	// InFlight counts its open leases.
-	InFlight int
+	// Draining is as SetDraining left it.
+	Draining bool
+	// InFlight counts its open leases from Pick, and Mirrored those from Mirror.
+	InFlight, Mirrored int
 	// Report is the last reading of its metrics.
 	Report Report
 	// PredictionError is the typical relative error of its recent TTFT predictions.
@@ -218,7 +241,7 @@ type Status struct {
 // Status returns the replica's state as of the last Check.
 func (p *Replica) Status() Status {
 	return Status{
-		Up: p.up, Ejected: p.ejected, Frozen: p.frozen, FrozenOn: p.frozenOn, InFlight: int(p.batch.Requests), Report: p.report,
-		PredictionError: p.model.Error(),
+		Up: p.up, Ejected: p.ejected, Frozen: p.frozen, FrozenOn: p.frozenOn, Draining: p.draining,
+		InFlight: int(p.batch.Requests) - p.mirrored, Mirrored: p.mirrored, Report: p.report, PredictionError: p.model.Error(),
 	}
 }

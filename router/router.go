@@ -7,6 +7,7 @@ package router
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -54,20 +55,24 @@ type Router struct {
 	epoch    time.Time // times inside are seconds since this, which keeps a pick's loop cheap
 	index    *kvtier.Index
 	replicas []*Replica
-	byModel  map[string][]*Replica
-	anyModel []*Replica
+	byName   map[string]*Replica
+	byTarget map[Target][]*Replica // under no model are those that take any
 	pools    map[string]*pool
+	memory   *Memory // from an earlier run, for replicas that have not answered yet
 
 	picks     uint64
 	round     uint64
 	checkedAt float64
 	windowAt  int
+	openAt    int
+	effort    int
 
 	shortlist, sampled []*Replica // scratch for Pick
 }
 
 // A pool is what replicas of the same models learn together.
 type pool struct {
+	key            string
 	model          *predictor.Model
 	bytesPerToken  average
 	outputTokens   average
@@ -75,12 +80,25 @@ type pool struct {
 	prompt, cached average // a request's tokens, and those of them that some cache holds
 	reuseAfter     average // how many requests pass before an idle prefix is wanted again
 	members        []*Replica
+
+	// refusing is set while every request since refusingSince has been refused as too slow.
+	refusing      bool
+	refusingSince float64
 }
 
 // New returns a router with no replicas.
 func New(now time.Time, options Options) *Router {
 	options = options.withDefaults()
 	return &Router{options: options, epoch: now, index: kvtier.NewIndex(options.IndexBytes), round: 1}
+}
+
+// Options returns the options in force.
+func (r *Router) Options() Options { return r.options }
+
+// SetOptions changes them. Load, health and all that was learned stay.
+func (r *Router) SetOptions(options Options) {
+	r.options = options.withDefaults()
+	r.index.SetMaxBytes(r.options.IndexBytes)
 }
 
 func (o Options) withDefaults() Options {
@@ -107,12 +125,16 @@ func (r *Router) Add(name string) *Replica {
 	return replica
 }
 
+// Find returns the replica of that name, or nil.
+func (r *Router) Find(name string) *Replica { return r.byName[name] }
+
 // Remove stops new requests from going to the replica. Its open leases must still be finished.
 func (r *Router) Remove(replica *Replica) {
 	if replica.removed {
 		return
 	}
 	replica.removed = true
+	replica.changes++
 	replica.cache.Close()
 	r.replicas = slices.DeleteFunc(r.replicas, func(other *Replica) bool { return other == replica })
 	r.regroup()
@@ -122,9 +144,15 @@ func (r *Router) Remove(replica *Replica) {
 func (r *Router) SetOffer(replica *Replica, offer Offer) {
 	old := replica.offer
 	replica.offer = offer
-	if !slices.Equal(old.Models, offer.Models) || !slices.Equal(old.Adapters, offer.Adapters) || old.AnyModel != offer.AnyModel {
+	if !slices.Equal(old.Models, offer.Models) || !slices.Equal(old.names(), offer.names()) || old.Standby != offer.Standby {
 		r.regroup()
 	}
+}
+
+// SetDraining keeps new requests from the replica, or lets them back. What is known of it stays.
+func (r *Router) SetDraining(replica *Replica, draining bool) {
+	replica.draining = draining
+	replica.changes++
 }
 
 // IndexBytes estimates the prefix index's memory.
@@ -133,32 +161,46 @@ func (r *Router) IndexBytes() int { return r.index.Bytes() }
 // regroup rebuilds the tables whole. What a pool has learned lasts as long as it has a member.
 func (r *Router) regroup() {
 	old := r.pools
-	r.byModel, r.anyModel, r.pools = map[string][]*Replica{}, nil, map[string]*pool{}
+	r.byName, r.byTarget, r.pools = map[string]*Replica{}, map[Target][]*Replica{}, map[string]*pool{}
 	for _, replica := range r.replicas {
-		for _, model := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(replica.offer.Models, replica.offer.Adapters)))) {
-			r.byModel[model] = append(r.byModel[model], replica)
-		}
-		if replica.offer.AnyModel {
-			r.anyModel = append(r.anyModel, replica)
+		r.byName[replica.name] = replica
+		for _, model := range replica.offer.names() {
+			target := Target{model, replica.offer.Standby}
+			r.byTarget[target] = append(r.byTarget[target], replica)
 		}
 
 		key := strings.Join(slices.Sorted(slices.Values(replica.offer.Models)), "\n")
+		if replica.offer.Standby != "" {
+			key += "\n\n" + replica.offer.Standby
+		}
 		p := r.pools[key]
 		if p == nil {
 			if p = old[key]; p == nil {
-				p = newPool()
+				p = newPool(key)
+				r.memory.recallPool(p)
 			}
 			p.members, r.pools[key] = nil, p
 		}
 		p.members = append(p.members, replica)
 		if replica.pool != p {
 			replica.pool, replica.model = p, predictor.New(p.model)
+			r.memory.recallReplica(replica)
+		}
+	}
+	// A model that only standby replicas have is theirs to serve.
+	usual := maps.Clone(r.byTarget)
+	for _, replica := range r.replicas {
+		for _, model := range replica.offer.names() {
+			if target := (Target{Model: model}); usual[target] == nil {
+				r.byTarget[target] = append(r.byTarget[target], replica)
+			}
 		}
 	}
 }
 
-func newPool() *pool {
+func newPool(key string) *pool {
 	return &pool{
+		key:           key,
 		model:         predictor.New(nil),
 		bytesPerToken: average{value: 4},
 		outputTokens:  average{value: 200},
@@ -168,6 +210,11 @@ func newPool() *pool {
 
 // reuse returns the share of prompt tokens that come back while they are cached.
 func (p *pool) reuse() float64 { return p.cached.value / max(p.prompt.value, 1) }
+
+// effort returns the seconds of engine time that a request takes up: its prefill, and its share of each step.
+func (p *pool) effort(work predictor.Work, tokens, steps, batch float64) float64 {
+	return p.model.Prefill(work) + steps*p.model.Step(predictor.Batch{Requests: batch, Context: batch * tokens})/batch
+}
 
 func (r *Router) seconds(t time.Time) float64 { return t.Sub(r.epoch).Seconds() }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/headway-gateway/headway/router"
 )
 
-// Why a ticket got no lease, besides router.ErrNoReplica.
+// Why a ticket got no lease, besides router.ErrNoReplica and router.ErrTooSlow.
 var (
 	ErrQueueFull    = errors.New("the queue is full")
 	ErrQueueTimeout = errors.New("waited too long in the queue")
@@ -35,54 +35,98 @@ type Caller interface {
 	Ready()
 	// Stuck says that nothing advances on the ticket's replica, and that another could take the request.
 	Stuck()
+	// Yield says that a request of higher priority needs the ticket's place. The caller should drop its
+	// attempt and Requeue, or else call Stay.
+	Yield()
+}
+
+// A Share says on whose account a request waits.
+type Share struct {
+	// Priority goes first if it is higher. Below zero, a request may be asked to yield.
+	Priority int
+	// Tenants of one priority get engine time in proportion to their Weight. Zero counts as 1.
+	Tenant string
+	Weight int
+	// A tenant's flows divide its share equally.
+	Flow uint8
 }
 
 // A Ticket follows one request through all of its attempts.
 type Ticket struct {
 	router.Request
+	Share
 	Caller Caller
+	// Bytes is the memory that the request holds while it waits.
+	Bytes int
+	// CanYield is set if an attempt may be dropped and made again.
+	CanYield bool
+
 	// Lease and Err are the result of Submit. They may be read once it has returned true, or after Ready.
 	Lease *router.Lease
 	Err   error
+	// RetryAfter is, for a refusal, how much later the request might have got through. It may be zero.
+	RetryAfter time.Duration
+	// Work is the engine time of its attempts that have ended.
+	Work time.Duration
 
 	arrived  time.Time
 	queuedAt time.Time
-	stuck    bool
 	serial   uint64
-	rank     int // its place in the queue: uncached tokens, or -1 once it has starved
-	queued   bool
+	flow     *share // where it waits, or last waited
+	rank     int    // its place there: uncached tokens, or -1 once it has starved
+	queued   bool   // its caller waits for Ready
+	admitted bool   // it has had a lease, so a full queue does not refuse it
+
+	leaseID  uint64
+	begun    bool
+	stuck    bool
 	retries  int
 	suspects []*router.Replica
+	yielding
 }
 
 // Options set up a Dispatcher.
 type Options struct {
 	Router       router.Options
 	QueueLength  int
+	QueueBytes   int
 	QueueTimeout time.Duration
+	// Tell, if set, hears what other gateways need to know. It runs under the dispatcher's lock, and must
+	// copy an event's Prefix to keep it.
+	Tell func(Event)
 }
 
 // A Dispatcher guards a router with a lock and a queue.
 type Dispatcher struct {
-	clock   Clock
-	options Options
+	clock Clock
 
-	mu      sync.Mutex
-	router  *router.Router
-	queue   []*Ticket      // by rank, then arrival
-	waiting map[string]int // how many of those want each model
-	serial  uint64
-	movable map[*Ticket]struct{} // streams that have a lease and have shown their client nothing
-	credit  float64              // retries that may be made while every replica is failing
-	owners  owners
+	mu        sync.Mutex
+	options   Options
+	router    *router.Router
+	queue     queue
+	restUntil time.Time // when the next round over the queue may be
+	serial    uint64
+	leased    map[uint64]*Ticket            // by the lease's number
+	yielders  map[*router.Replica][]*Ticket // oldest lease first
+	credit    float64                       // retries that may be made while every replica is failing
+	owners    owners
+	mirrors   map[string]map[uint64]*router.Lease // by gateway
 }
 
 // New returns a dispatcher with no replicas.
 func New(clock Clock, options Options) *Dispatcher {
 	return &Dispatcher{
-		clock: clock, options: options, router: router.New(clock.Now(), options.Router),
-		movable: map[*Ticket]struct{}{}, credit: maxCredit, waiting: map[string]int{},
+		clock: clock, options: options, router: router.New(clock.Now(), options.Router), credit: maxCredit,
+		leased: map[uint64]*Ticket{}, yielders: map[*router.Replica][]*Ticket{}, mirrors: map[string]map[uint64]*router.Lease{},
 	}
+}
+
+// Configure changes the options. Tickets, and all that the router knows, stay.
+func (d *Dispatcher) Configure(change func(*Options)) {
+	d.Update(func(_ time.Time, r *router.Router) {
+		change(&d.options)
+		r.SetOptions(d.options.Router)
+	})
 }
 
 // Submit asks for a lease. It returns true if the ticket has its result at once; otherwise the
@@ -96,7 +140,7 @@ func (d *Dispatcher) Submit(t *Ticket) (ready bool) {
 		t.arrived, t.serial = now, d.serial
 		d.credit = min(d.credit+creditPerRequest, maxCredit)
 	}
-	if len(d.queue) == 0 {
+	if t.Err, t.flow = nil, nil; d.queue.length == 0 {
 		d.router.NewRound()
 		if d.pick(now, t) {
 			return true
@@ -111,23 +155,33 @@ func (d *Dispatcher) pick(now time.Time, t *Ticket) bool {
 	if errors.Is(err, router.ErrBusy) {
 		return false
 	}
-	t.Lease, t.Err = lease, err
-	if lease != nil && t.Streamed {
-		d.movable[t] = struct{}{}
+	if t.Lease, t.Err = lease, err; lease == nil {
+		return true
 	}
+	d.serial++
+	t.leaseID, t.admitted, t.begun = d.serial, true, false
+	d.leased[t.leaseID] = t
+	t.flow.charge(lease.Work())
+	d.offerToYield(t)
+	d.tell(Event{Kind: Sent, Lease: t.leaseID, Replica: lease.Replica().Name(), Load: lease.Load(), Prefix: t.Prefix})
 	return true
 }
 
-// Begin says that the answer has started to reach the client, so the request will not be retried.
-// If it started with a real token, that is the request's TTFT.
-func (d *Dispatcher) Begin(t *Ticket, token bool) {
+// Begin says that the answer is about to reach the client. If it starts with a real token, that is the
+// request's TTFT. It returns false if the caller has been told to go elsewhere, and then must.
+func (d *Dispatcher) Begin(t *Ticket, token bool) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if t.stuck || t.asked {
+		return false
+	}
 	now := d.clock.Now()
-	delete(d.movable, t)
+	t.begun, t.retries, t.Tried, t.Deadline, t.MaxTokenGap = true, 0, nil, time.Time{}, 0
 	d.blameSuspects(now, t)
 	d.router.Begin(now, t.Lease, token)
+	d.tell(Event{Kind: Began, Lease: t.leaseID, Token: token})
 	d.release(now)
+	return true
 }
 
 // Finish ends the ticket, whatever its phase. Calls after the first do nothing.
@@ -136,7 +190,8 @@ func (d *Dispatcher) Finish(t *Ticket, ending router.Ending, usage router.Usage)
 	defer d.mu.Unlock()
 	now := d.clock.Now()
 	if t.queued {
-		d.withdraw(t)
+		t.queued = false
+		d.queue.remove(t)
 	}
 	d.endAttempt(now, t, ending, usage)
 	// A request that failed on several replicas and worked on none is more likely at fault than they are.
@@ -154,9 +209,14 @@ func (d *Dispatcher) endAttempt(now time.Time, t *Ticket, ending router.Ending, 
 	if ending == router.Failed {
 		t.suspects = append(t.suspects, t.Lease.Replica())
 	}
+	estimate := t.Lease.Work()
 	d.router.Finish(now, t.Lease, ending, usage)
-	delete(d.movable, t)
-	t.Lease = nil
+	t.flow.charge(t.Lease.Work() - estimate)
+	t.Work += t.Lease.Work()
+	d.withdrawOffer(t)
+	delete(d.leased, t.leaseID)
+	d.tell(Event{Kind: Ended, Lease: t.leaseID, Completed: ending == router.Completed, Usage: usage})
+	t.Lease, t.stuck, t.asked = nil, false, false
 }
 
 // Update runs change on the router, and then lets waiting requests profit from it.
@@ -172,7 +232,7 @@ func (d *Dispatcher) Update(change func(now time.Time, r *router.Router)) {
 func (d *Dispatcher) View(read func(r *router.Router, queued int)) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	read(d.router, len(d.queue))
+	read(d.router, d.queue.length)
 }
 
 // Tick does what only the passing of time calls for: health, stuck streams and the queue's timeout.

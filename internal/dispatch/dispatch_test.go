@@ -21,12 +21,13 @@ type stage struct {
 
 type request struct {
 	Ticket
-	stage *stage
-	stuck bool
+	stage              *stage
+	stuck, toldToYield bool
 }
 
 func (r *request) Ready() { r.stage.sent = append(r.stage.sent, r) }
 func (r *request) Stuck() { r.stuck = true }
+func (r *request) Yield() { r.toldToYield = true }
 
 func (s *stage) Now() time.Time        { return s.now }
 func (s *stage) ReleaseAt(t time.Time) { s.releaseAt = t }
@@ -47,7 +48,7 @@ func newStage(replicas, slots int) *stage {
 
 func (s *stage) submit(tokens int, streamed bool) *request {
 	r := &request{stage: s}
-	r.Caller, r.Request = r, router.Request{Model: "m", PromptTokens: tokens, Streamed: streamed}
+	r.Caller, r.Request = r, router.Request{Target: router.Target{Model: "m"}, PromptTokens: tokens, Streamed: streamed}
 	s.Submit(&r.Ticket)
 	return r
 }
@@ -259,8 +260,8 @@ func TestTheLedgerBalancesWhateverHappens(t *testing.T) {
 					t.Fatalf("seed %d: a replica with 2 slots has %d requests", seed, replica.Status().InFlight)
 				}
 			}
-			if leases != 0 || len(s.queue) > 8+6 { // retries may come on top
-				t.Fatalf("seed %d: the ledger is off by %d, and %d are queued", seed, leases, len(s.queue))
+			if leases != 0 || s.queue.length > 8+6 { // retries may come on top
+				t.Fatalf("seed %d: the ledger is off by %d, and %d are queued", seed, leases, s.queue.length)
 			}
 		}
 	}

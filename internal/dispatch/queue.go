@@ -4,126 +4,147 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"github.com/headway-gateway/headway/router"
 )
 
-const (
-	// starvedAfter is when a request goes to the front, however much work it is.
-	starvedAfter = 30 * time.Second
-	// maxHeldPerRound bounds the time under the lock when the queue is long.
-	maxHeldPerRound = 128
-)
+// A queue orders waiting tickets by priority, then by who is owed the most engine time, then by least work.
+type queue struct {
+	lanes         []*lane // highest priority first
+	length, bytes int
+}
+
+// A lane holds the tickets of one priority that compete for the same replicas. Who had what share is
+// forgotten when it empties: nobody was kept waiting any more.
+type lane struct {
+	share
+	pool     string
+	priority int
+	targets  map[router.Target]int // how many tickets want each
+}
+
+// A share is a lane, one of its tenants, or one of a tenant's flows. Only flows hold tickets.
+type share struct {
+	lane   *lane
+	parent *share
+	weight float64
+	// served is the engine time that it has had, over its weight. claimed is the same for its tickets
+	// that have kept a place on a replica in this round.
+	served, claimed float64
+	length, bytes   int
+	unseen          int // tickets that this round has not come to
+
+	parts   map[Share]*share
+	waiting []*share // the parts that have tickets
+	tickets []*Ticket
+}
 
 func byRank(a, b *Ticket) int { return cmp.Or(a.rank-b.rank, cmp.Compare(a.serial, b.serial)) }
 
-// rerank reports whether the ticket's rank has changed.
-func (t *Ticket) rerank(now time.Time) bool {
-	old := t.rank
-	if t.rank = t.Uncached(); now.Sub(t.arrived) > starvedAfter {
-		t.rank = -1
+func (q *queue) add(t *Ticket, pool string) {
+	at := slices.IndexFunc(q.lanes, func(l *lane) bool { return l.pool == pool && l.priority == t.Priority })
+	if at < 0 {
+		l := &lane{pool: pool, priority: t.Priority, targets: map[router.Target]int{}}
+		l.lane, l.weight = l, 1
+		at, _ = slices.BinarySearchFunc(q.lanes, t.Priority, func(l *lane, priority int) int { return cmp.Compare(priority, l.priority) })
+		q.lanes = slices.Insert(q.lanes, at, l)
 	}
-	return t.rank != old
+	t.flow = q.lanes[at].part(Share{Tenant: t.Tenant}, t.Weight).part(Share{Flow: t.Flow}, 1)
+	at, _ = slices.BinarySearchFunc(t.flow.tickets, t, byRank)
+	t.flow.tickets = slices.Insert(t.flow.tickets, at, t)
+	q.count(t, 1)
 }
 
-// enqueue reports whether the ticket got its result without waiting.
-func (d *Dispatcher) enqueue(now time.Time, t *Ticket) bool {
-	d.router.Measure(&t.Request)
-	t.rerank(now)
-	at, _ := slices.BinarySearchFunc(d.queue, t, byRank)
-	d.queue, t.queuedAt = slices.Insert(d.queue, at, t), now
-	d.waiting[t.Model]++
-	if d.release(now); t.Lease != nil || t.Err != nil {
-		return true
-	}
-	// A retry was let in before, and has only moved from a replica to here.
-	if len(d.queue) > d.options.QueueLength && len(t.Tried) == 0 {
-		d.withdraw(t)
-		t.Err = ErrQueueFull
-		return true
-	}
-	t.queued = true
-	return false
-}
-
-func (d *Dispatcher) withdraw(t *Ticket) {
-	at := slices.Index(d.queue, t)
-	d.queue, t.queued = slices.Delete(d.queue, at, at+1), false
-	d.leave(t)
-}
-
-// leave does the bookkeeping for a ticket that is being taken out of the queue.
-func (d *Dispatcher) leave(t *Ticket) {
-	if d.waiting[t.Model]--; d.waiting[t.Model] == 0 {
-		delete(d.waiting, t.Model)
-	}
-	if t.queued {
-		t.queued = false
-		t.Caller.Ready()
-	}
-}
-
-// Release sends on the waiting requests whose replicas have become ready.
-func (d *Dispatcher) Release() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.release(d.clock.Now())
-}
-
-// release makes one round over the queue, least work first. It ends as soon as every replica that could
-// take something is busy or spoken for, so its cost does not grow with the queue.
-func (d *Dispatcher) release(now time.Time) {
-	if len(d.queue) == 0 {
-		return
-	}
-	d.router.NewRound()
-	held, closed := map[string]int{}, map[string]bool{}
-	reordered := false
-	for i := 0; i < len(d.queue) && len(closed) < len(d.waiting); i++ {
-		t := d.queue[i]
-		if closed[t.Model] {
-			continue
+// part returns a part that is about to get a ticket. One that had none starts level with the least
+// served of those that wait, so that nobody saves up by being idle.
+func (s *share) part(key Share, weight int) *share {
+	part := s.parts[key]
+	if part == nil {
+		if s.parts == nil {
+			s.parts = map[Share]*share{}
 		}
-		if open, _ := d.router.Openings(now, t.Model); !open || held[t.Model] == maxHeldPerRound {
-			closed[t.Model] = true
-		} else if d.pick(now, t) {
-			d.queue = slices.Delete(d.queue, i, i+1)
-			d.leave(t)
-			i--
-		} else {
-			held[t.Model]++
-			reordered = t.rerank(now) || reordered
+		part = &share{lane: s.lane, parent: s}
+		s.parts[key] = part
+	}
+	if part.weight = float64(max(weight, 1)); part.length > 0 {
+		return part
+	}
+	if len(s.waiting) > 0 {
+		least := slices.MinFunc(s.waiting, func(a, b *share) int { return cmp.Compare(a.served, b.served) })
+		part.served = max(part.served, least.served)
+	}
+	s.waiting = append(s.waiting, part)
+	return part
+}
+
+func (q *queue) remove(t *Ticket) {
+	at := slices.Index(t.flow.tickets, t)
+	t.flow.tickets = slices.Delete(t.flow.tickets, at, at+1)
+	q.count(t, -1)
+}
+
+// count books a ticket in or out.
+func (q *queue) count(t *Ticket, sign int) {
+	q.length, q.bytes = q.length+sign, q.bytes+sign*t.Bytes
+	l := t.flow.lane
+	if l.targets[t.Target] += sign; l.targets[t.Target] == 0 {
+		delete(l.targets, t.Target)
+	}
+	for s := t.flow; s != nil; s = s.parent {
+		if s.length, s.bytes = s.length+sign, s.bytes+sign*t.Bytes; s.length == 0 && s.parent != nil {
+			s.parent.waiting = slices.DeleteFunc(s.parent.waiting, func(other *share) bool { return other == s })
 		}
 	}
-	if reordered {
-		slices.SortFunc(d.queue, byRank)
-	}
-	d.scheduleRelease(now)
-}
-
-func (d *Dispatcher) scheduleRelease(now time.Time) {
-	var soonest time.Time
-	for model := range d.waiting {
-		if _, next := d.router.Openings(now, model); !next.IsZero() && (soonest.IsZero() || next.Before(soonest)) {
-			soonest = next
-		}
-	}
-	if !soonest.IsZero() {
-		d.clock.ReleaseAt(soonest)
+	if l.length == 0 {
+		q.lanes = slices.DeleteFunc(q.lanes, func(other *lane) bool { return other == l })
 	}
 }
 
-// age refuses the tickets that have waited too long, and moves the starved ones to the front.
-func (d *Dispatcher) age(now time.Time) {
-	reordered := false
-	d.queue = slices.DeleteFunc(d.queue, func(t *Ticket) bool {
-		if now.Sub(t.queuedAt) < d.options.QueueTimeout {
-			reordered = t.rerank(now) || reordered
-			return false
-		}
-		t.Err = ErrQueueTimeout
-		d.leave(t)
-		return true
-	})
-	if reordered {
-		slices.SortFunc(d.queue, byRank)
+// charge books engine time to a flow, which is nil for a ticket that did not wait.
+func (s *share) charge(work time.Duration) {
+	for ; s != nil; s = s.parent {
+		s.served += work.Seconds() / s.weight
 	}
+}
+
+// claim keeps a flow that has been promised a replica from being promised all the others too.
+func (s *share) claim(work time.Duration) {
+	for ; s != nil; s = s.parent {
+		s.claimed += work.Seconds() / s.weight
+	}
+}
+
+func (s *share) startRound() {
+	s.claimed, s.unseen = 0, s.length
+	for _, part := range s.waiting {
+		part.startRound()
+	}
+}
+
+// next returns the ticket whose turn it is in this round. There must be one unseen.
+func (s *share) next() *Ticket {
+	if s.unseen--; len(s.tickets) > 0 {
+		return s.tickets[len(s.tickets)-1-s.unseen]
+	}
+	var owed *share
+	for _, part := range s.waiting {
+		if part.unseen > 0 && (owed == nil || part.goesBefore(owed)) {
+			owed = part
+		}
+	}
+	return owed.next()
+}
+
+func (s *share) goesBefore(other *share) bool {
+	return cmp.Or(cmp.Compare(s.served+s.claimed, other.served+other.claimed), s.length-other.length) < 0
+}
+
+// flows returns the flows that have tickets.
+func (q *queue) flows() (flows []*share) {
+	for _, l := range q.lanes {
+		for _, tenant := range l.waiting {
+			flows = append(flows, tenant.waiting...)
+		}
+	}
+	return flows
 }

@@ -25,7 +25,6 @@ func (d *Dispatcher) Retry(t *Ticket, ending router.Ending, tooLong bool) bool {
 	defer d.release(now)
 
 	replica, wasStuck := t.Lease.Replica(), t.stuck
-	t.stuck = false
 	if t.Tried = append(t.Tried, replica); tooLong {
 		t.TooLongFor = replica
 	}
@@ -48,6 +47,11 @@ func (d *Dispatcher) Retry(t *Ticket, ending router.Ending, tooLong bool) bool {
 	return true
 }
 
+// Requeue ends the ticket's attempt through no fault of the replica's. The caller should Submit it again.
+func (d *Dispatcher) Requeue(t *Ticket) {
+	d.Update(func(now time.Time, _ *router.Router) { d.endAttempt(now, t, router.Abandoned, router.Usage{}) })
+}
+
 func (d *Dispatcher) blameSuspects(now time.Time, t *Ticket) {
 	for _, replica := range t.suspects {
 		d.router.Blame(now, replica)
@@ -58,14 +62,13 @@ func (d *Dispatcher) blameSuspects(now time.Time, t *Ticket) {
 // moveStuck tells streams on silent replicas to go elsewhere. Other requests stay: their replica
 // may be at work unseen, and a long answer must never run twice.
 func (d *Dispatcher) moveStuck() {
-	for t := range d.movable {
-		if !d.router.Stuck(t.Lease) {
+	for _, t := range d.leased {
+		if !t.Streamed || t.begun || t.stuck || !d.router.Stuck(t.Lease) {
 			continue
 		}
 		elsewhere := t.Request
 		elsewhere.Tried = append(slices.Clip(t.Tried), t.Lease.Replica())
 		if available, _ := d.router.Alternatives(&elsewhere); available > 0 {
-			delete(d.movable, t)
 			t.stuck = true
 			t.Caller.Stuck()
 		}

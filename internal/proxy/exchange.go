@@ -184,7 +184,7 @@ func (x *exchange) scanBody(ctx context.Context) (failure *openai.Error) {
 }
 
 func (x *exchange) findOwner(responseID string) *openai.Error {
-	if x.ticket.Owner = x.Table().Owner(x.Dispatcher.Owner(responseID)); x.ticket.Owner == nil {
+	if x.ticket.Owner = x.Table().Owner(x.Dispatcher.Owner(responseID).Replica); x.ticket.Owner == nil {
 		return openai.Errorf(http.StatusNotFound, "response_not_found",
 			"No replica is known to hold the response %q. It was not made through this gateway, or its replica is gone.", responseID)
 	}
@@ -215,6 +215,9 @@ func (x *exchange) Ready() { x.ready <- struct{}{} }
 
 // Stuck is for the dispatcher.
 func (x *exchange) Stuck() { x.stuck.raise() }
+
+// Yield is for the dispatcher. No request offers to.
+func (x *exchange) Yield() {}
 
 // releaseRequest gives back the body and all else that only a retry would need.
 func (x *exchange) releaseRequest() {

@@ -51,7 +51,7 @@ func read(t *testing.T, path string) string {
 }
 
 func TestDecisionsDoNoIOAndReadNoClock(t *testing.T) {
-	pure := strings.Fields("cmp errors fmt maps math math/bits slices sort strings sync sync/atomic time github.com/zeebo/xxh3")
+	pure := strings.Fields("cmp encoding/json errors fmt maps math math/bits slices sort strings sync sync/atomic time github.com/zeebo/xxh3")
 	clockOrGoroutine := regexp.MustCompile(`time\.(Now|Since|Until|Sleep|After|Tick|New)\w*\(|(?m)^\s*go \w`)
 	for dir, below := range map[string][]string{
 		"kvtier": nil, "predictor": nil, "router": {"kvtier", "predictor"}, "internal/dispatch": {"router"},

@@ -97,7 +97,7 @@ func (h *Headway) Submit(f *Flight) {
 	p := &Passage{rule: h, flight: f}
 	p.Caller, f.State = p, p
 	p.Request = router.Request{
-		Model: simengine.Model, PromptBytes: f.Request.Prompt * simengine.BlockBytes / simengine.BlockTokens,
+		Target: router.Target{Model: simengine.Model}, PromptBytes: f.Request.Prompt * simengine.BlockBytes / simengine.BlockTokens,
 		Streamed: f.Streamed,
 	}
 	p.Prefix = prefixOf(f.Request, p.PromptBytes)
@@ -129,6 +129,9 @@ func (p *Passage) Ready() {
 
 // Stuck is for the dispatcher. Simulated engines do not freeze, so this is the gateway's mistake.
 func (p *Passage) Stuck() { panic("a working engine was taken for frozen") }
+
+// Yield is for the dispatcher, which asks only those that offer to.
+func (p *Passage) Yield() { panic("a request that cannot yield was told to") }
 
 // FirstToken implements Rule.
 func (h *Headway) FirstToken(f *Flight) {

@@ -1,0 +1,137 @@
+package dispatch
+
+import (
+	"slices"
+	"time"
+
+	"github.com/headway-gateway/headway/router"
+)
+
+const (
+	// starvedAfter is when a request goes to the front of its flow, however much work it is.
+	starvedAfter = 30 * time.Second
+	// maxHeldEffort bounds what one round spends on a target's requests that stay, as the router counts it.
+	maxHeldEffort = 10_000
+	// Rounds rest for about twice the time that they took, so that a long queue before a large pool leaves
+	// the lock free for others. They may run ahead of that by restBurst.
+	restPerEffort = 100 * time.Nanosecond
+	restBurst     = 5 * time.Millisecond
+)
+
+// rerank reports whether the ticket's rank has changed.
+func (t *Ticket) rerank(now time.Time) bool {
+	old := t.rank
+	if t.rank = t.Uncached(); t.begun || now.Sub(t.arrived) > starvedAfter {
+		t.rank = -1
+	}
+	return t.rank != old
+}
+
+// enqueue reports whether the ticket got its result without waiting.
+func (d *Dispatcher) enqueue(now time.Time, t *Ticket) bool {
+	if t.Err = d.router.Measure(now, &t.Request); t.Err != nil {
+		return true
+	}
+	t.rerank(now)
+	t.queuedAt = now
+	d.queue.add(t, d.router.Pool(t.Target))
+	if d.release(now); t.Lease == nil && t.Err == nil && !t.admitted {
+		d.shed(now, t)
+	}
+	t.queued = t.Lease == nil && t.Err == nil
+	return !t.queued
+}
+
+// leave takes a ticket that has its result out of the queue.
+func (d *Dispatcher) leave(t *Ticket) {
+	if d.queue.remove(t); t.queued {
+		t.queued = false
+		t.Caller.Ready()
+	}
+}
+
+// Release sends on the waiting requests whose replicas have become ready.
+func (d *Dispatcher) Release() { d.Update(func(time.Time, *router.Router) {}) }
+
+// release makes one round over the queue.
+func (d *Dispatcher) release(now time.Time) {
+	if d.queue.length == 0 {
+		return
+	} else if now.Before(d.restUntil) {
+		d.clock.ReleaseAt(d.restUntil)
+		return
+	}
+	effort := d.router.Effort()
+	d.router.NewRound()
+	for _, l := range slices.Clone(d.queue.lanes) {
+		d.releaseLane(now, l)
+	}
+	d.scheduleRelease(now)
+	if earliest := now.Add(-restBurst); d.restUntil.Before(earliest) {
+		d.restUntil = earliest
+	}
+	d.restUntil = d.restUntil.Add(time.Duration(d.router.Effort()-effort) * restPerEffort)
+}
+
+// releaseLane ends as soon as every replica that could take something is busy or spoken for, so its
+// cost does not grow with the queue.
+func (d *Dispatcher) releaseLane(now time.Time, l *lane) {
+	spent, closed, reranked := map[router.Target]int{}, map[router.Target]bool{}, map[*share]bool{}
+	displaces := d.mayDisplace(l.priority)
+	for l.startRound(); l.unseen > 0 && len(closed) < len(l.targets); {
+		t, effort := l.next(), d.router.Effort()
+		switch {
+		case closed[t.Target]:
+		case spent[t.Target] >= maxHeldEffort || !displaces && !d.router.Open(now, t.Target):
+			closed[t.Target] = true
+		case d.pick(now, t):
+			d.leave(t)
+		default:
+			spent[t.Target] += d.router.Effort() - effort
+			t.flow.claim(t.Expected())
+			if displaces {
+				d.displace(now, t)
+			}
+			if t.rerank(now) {
+				reranked[t.flow] = true
+			}
+		}
+	}
+	for flow := range reranked {
+		slices.SortFunc(flow.tickets, byRank)
+	}
+}
+
+func (d *Dispatcher) scheduleRelease(now time.Time) {
+	var soonest time.Time
+	for _, l := range d.queue.lanes {
+		for target := range l.targets {
+			if next := d.router.NextOpening(now, target); !next.IsZero() && (soonest.IsZero() || next.Before(soonest)) {
+				soonest = next
+			}
+		}
+	}
+	if !soonest.IsZero() {
+		d.clock.ReleaseAt(soonest)
+	}
+}
+
+// age refuses the tickets that have waited too long, and moves the starved ones to the front.
+func (d *Dispatcher) age(now time.Time) {
+	for _, flow := range d.queue.flows() {
+		reranked := false
+		for _, t := range slices.Clone(flow.tickets) {
+			switch {
+			case !t.Deadline.IsZero() && now.After(t.Deadline):
+				d.refuse(t, router.ErrTooSlow)
+			case now.Sub(t.queuedAt) >= d.options.QueueTimeout:
+				d.refuse(t, ErrQueueTimeout)
+			default:
+				reranked = t.rerank(now) || reranked
+			}
+		}
+		if reranked {
+			slices.SortFunc(flow.tickets, byRank)
+		}
+	}
+}

@@ -1,0 +1,96 @@
+package dispatch
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/headway-gateway/headway/router"
+)
+
+// shed refuses a new ticket that would wait in vain. If the queue is full, it refuses whoever is most to blame.
+func (d *Dispatcher) shed(now time.Time, t *Ticket) {
+	patience := d.options.QueueTimeout
+	if !t.Deadline.IsZero() {
+		patience = min(patience, t.Deadline.Sub(now))
+	}
+	if wait := d.queue.waitOf(t); wait > patience {
+		t.RetryAfter = wait - patience
+		d.refuse(t, router.ErrTooSlow)
+	}
+	for t.Err == nil && d.queue.length > d.options.QueueLength {
+		d.refuse(d.queue.surplus(t, func(s *share) int { return s.length }), ErrQueueFull)
+	}
+	for t.Err == nil && d.options.QueueBytes > 0 && d.queue.bytes > d.options.QueueBytes {
+		d.refuse(d.queue.surplus(t, func(s *share) int { return s.bytes }), ErrQueueFull)
+	}
+}
+
+func (d *Dispatcher) refuse(t *Ticket, err error) {
+	t.Err = err
+	d.leave(t)
+}
+
+// surplus returns the ticket to drop: the last in the largest flow of the tenant that takes most for its
+// weight, at the lowest priority. If that is the newcomer's flow, it is the newcomer.
+func (q *queue) surplus(newcomer *Ticket, size func(*share) int) *Ticket {
+	bySize := func(a, b *share) int { return cmp.Compare(float64(size(a))/a.weight, float64(size(b))/b.weight) }
+	var tenants []*share
+	for _, l := range q.lanes {
+		if l.priority == q.lanes[len(q.lanes)-1].priority {
+			tenants = append(tenants, l.waiting...)
+		}
+	}
+	if flow := slices.MaxFunc(slices.MaxFunc(tenants, bySize).waiting, bySize); flow != newcomer.flow {
+		for _, t := range slices.Backward(flow.tickets) {
+			if !t.admitted {
+				return t
+			}
+		}
+	}
+	return newcomer
+}
+
+// waitOf estimates a ticket's time in the queue from the work that will go before it. It leaves out what
+// is running and what is yet to arrive, so it errs on the short side.
+func (q *queue) waitOf(t *Ticket) time.Duration {
+	wait := q.timeToServe(t.flow, burden(t.flow.tickets[:slices.Index(t.flow.tickets, t)]))
+	if wait > starvedAfter { // by then all that came earlier have starved, and go first
+		wait = q.timeToServe(t.flow, t.flow.burden())
+	}
+	return wait
+}
+
+// timeToServe returns how long it takes until a flow has had that much of its pool's time.
+func (q *queue) timeToServe(flow *share, own time.Duration) time.Duration {
+	for s := flow; s.parent != nil; s = s.parent {
+		all := own
+		for _, other := range s.parent.waiting {
+			if other != s && own > 0 {
+				all += min(other.burden(), time.Duration(float64(own)*other.weight/s.weight))
+			}
+		}
+		own = all
+	}
+	for _, l := range q.lanes {
+		if l.priority > flow.lane.priority && l.pool == flow.lane.pool {
+			own += l.burden()
+		}
+	}
+	return own
+}
+
+func (s *share) burden() time.Duration {
+	sum := burden(s.tickets)
+	for _, part := range s.waiting {
+		sum += part.burden()
+	}
+	return sum
+}
+
+func burden(tickets []*Ticket) (sum time.Duration) {
+	for _, t := range tickets {
+		sum += t.Burden()
+	}
+	return sum
+}

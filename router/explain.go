@@ -1,0 +1,72 @@
+package router
+
+import (
+	"cmp"
+	"math"
+	"slices"
+)
+
+// maxExplained bounds what a Decision keeps of a large pool.
+const maxExplained = 16
+
+// A Decision says why a replica was chosen.
+type Decision struct {
+	// Policy made the choice. Only LearnedTTFT goes by the costs.
+	Policy Policy `json:"policy"`
+	// Candidates counts the replicas that could have had the request.
+	Candidates int `json:"candidates"`
+	// Costs has the chosen replica first, and then up to 15 of the next cheapest.
+	Costs []Cost `json:"costs"`
+}
+
+// A Cost is one candidate's price, in seconds, with its weights applied.
+type Cost struct {
+	// Replica is the candidate's name.
+	Replica string `json:"replica"`
+	// CachedTokens is how much of the prompt it was believed to hold, and InFlight how many requests it had.
+	CachedTokens int32 `json:"cachedTokens"`
+	InFlight     int32 `json:"inFlight"`
+	// Total is the sum of the terms below.
+	Total float32 `json:"total"`
+	// Wait, Prefill and Overhead make up the request's own time to its first token.
+	Wait     float32 `json:"wait"`
+	Prefill  float32 `json:"prefill"`
+	Overhead float32 `json:"overhead"`
+	// Decode is for the rest of its answer.
+	Decode float32 `json:"decode"`
+	// Stall, Recompute and Eviction are the harm to others.
+	Stall     float32 `json:"stall"`
+	Recompute float32 `json:"recompute"`
+	Eviction  float32 `json:"eviction"`
+	// Curiosity is a discount for a replica that has sat idle.
+	Curiosity float32 `json:"curiosity"`
+	// TokensTimesBatch stands in for all but Curiosity while predictions are poor.
+	TokensTimesBatch float32 `json:"tokensTimesBatch"`
+}
+
+func (r *Router) explain(c *choice, candidates []*Replica, chosen *Replica) Decision {
+	d := Decision{Policy: r.options.Policy, Candidates: len(candidates)}
+	if len(candidates) > window && d.Policy == LearnedTTFT {
+		candidates = r.sampled
+	}
+	var room [maxExplained + 1]*Replica
+	shown := append(room[:0], chosen)
+	for _, p := range candidates {
+		at := len(shown)
+		for at > 1 && p.leastCost < shown[at-1].leastCost {
+			at--
+		}
+		if p != chosen && at < maxExplained {
+			shown = slices.Insert(shown, at, p)[:min(len(shown)+1, maxExplained)]
+		}
+	}
+
+	d.Costs = make([]Cost, len(shown))
+	for i, p := range shown {
+		terms := &d.Costs[i]
+		terms.Replica, terms.CachedTokens, terms.InFlight = p.name, int32(c.cached(p)), int32(p.batch.Requests)
+		terms.Total = float32(c.cost(p, math.Inf(1), terms))
+	}
+	slices.SortFunc(d.Costs[1:], func(a, b Cost) int { return cmp.Compare(a.Total, b.Total) })
+	return d
+}

@@ -1,0 +1,74 @@
+package router
+
+import (
+	"math"
+	"time"
+
+	"github.com/headway-gateway/headway/kvtier"
+)
+
+// A Target names the replicas that may serve a request.
+type Target struct {
+	// Model is the model or adapter, as replicas list it.
+	Model string
+	// Standby, if set, asks for that group of standby replicas in place of the usual ones.
+	Standby string
+}
+
+// Features are abilities that only some engines have.
+type Features uint8
+
+// The features.
+const (
+	// Salting keeps apart the caches of requests with different salts.
+	Salting Features = 1 << iota
+	// Continuing goes on from an unfinished assistant message.
+	Continuing
+)
+
+// A Request is what routing needs to know of one.
+type Request struct {
+	Target
+	// Needs are the features that its replica must have.
+	Needs Features
+	// PromptBytes is the size of the prompt's text. A request with no prompt is never held.
+	PromptBytes int
+	// PromptTokens is its exact size if that is known, as it is for token ids, and else zero.
+	PromptTokens int
+	// MaxTokens is the limit on the answer, or zero.
+	MaxTokens int
+	// Prefix is the prompt's hashes. It may be empty.
+	Prefix kvtier.Prefix
+	// Streamed is set if the first token will be seen.
+	Streamed bool
+	// Deadline, unless it is zero, is when the first token must come.
+	Deadline time.Time
+	// MaxTokenGap, unless it is zero, is the longest mean time between tokens that will do.
+	MaxTokenGap time.Duration
+	// Owner, if set, is the replica that holds the request's state, and so the only candidate.
+	Owner *Replica
+	// Tried lists replicas that must not get it again.
+	Tried []*Replica
+	// TooLongFor, if set, has refused the request for its length. Only a longer context may get it again.
+	TooLongFor *Replica
+
+	uncached         int
+	expected, burden float64
+	held             hold
+}
+
+// Uncached returns how many of its tokens the best cache left to compute, at the last Pick or Measure.
+func (q *Request) Uncached() int { return q.uncached }
+
+// Expected returns the engine time that it was then expected to take up.
+func (q *Request) Expected() time.Duration { return duration(q.expected) }
+
+// Burden returns that time as spread over all of its candidates. It is zero while predictions are poor.
+func (q *Request) Burden() time.Duration { return duration(q.burden) }
+
+func (q *Request) tokens(p *pool) float64 {
+	if q.PromptTokens > 0 {
+		return float64(q.PromptTokens)
+	}
+	return math.Floor(float64(q.PromptBytes)/p.bytesPerToken.value) + 1
+}
