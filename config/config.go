@@ -21,12 +21,19 @@ type Config struct {
 	TLS      TLS    `yaml:"tls"`
 	Pools    []Pool `yaml:"pools"`
 	// Aliases maps names that clients use to names that replicas list.
-	Aliases  map[string]string `yaml:"aliases"`
-	CORS     CORS              `yaml:"cors"`
-	Log      Log               `yaml:"log"`
-	Limits   Limits            `yaml:"limits"`
-	Timeouts Timeouts          `yaml:"timeouts"`
-	Health   Health            `yaml:"health"`
+	Aliases map[string]string `yaml:"aliases"`
+	// Splits maps a name that clients use to models, and those to their shares of its requests.
+	Splits  map[string]map[string]int `yaml:"splits"`
+	Tenants []Tenant                  `yaml:"tenants"`
+	// Objectives maps the names that an objective header may carry to priorities.
+	Objectives map[string]int `yaml:"objectives"`
+	Redis      Redis          `yaml:"redis"`
+	Tracing    Tracing        `yaml:"tracing"`
+	CORS       CORS           `yaml:"cors"`
+	Log        Log            `yaml:"log"`
+	Limits     Limits         `yaml:"limits"`
+	Timeouts   Timeouts       `yaml:"timeouts"`
+	Health     Health         `yaml:"health"`
 }
 
 // TLS lets the client port speak TLS, beside cleartext unless Only is set.
@@ -42,6 +49,8 @@ type Pool struct {
 	Backends []Backend `yaml:"backends"`
 	// Models are known even while no replica is up, and are what a backend without a list serves.
 	Models []string `yaml:"models"`
+	// Fallback names the pool that gets the requests which this one would fail or refuse.
+	Fallback string `yaml:"fallback"`
 }
 
 // A Backend is one replica. In the file it may also be just its URL.
@@ -49,6 +58,22 @@ type Backend struct {
 	URL    string `yaml:"url"`
 	Key    string `yaml:"key"`
 	CAFile string `yaml:"caFile"`
+	// DNS makes each address of the URL's host a replica.
+	DNS bool `yaml:"dns"`
+}
+
+// Redis joins gateways that front the same replicas. Those with the same Prefix work together.
+type Redis struct {
+	URL    string `yaml:"url"`
+	Prefix string `yaml:"prefix"`
+}
+
+// Tracing sends OpenTelemetry traces to a collector, by OTLP over HTTP.
+type Tracing struct {
+	Endpoint string            `yaml:"endpoint"`
+	Headers  map[string]string `yaml:"headers"`
+	// SamplePercent applies to requests that bring no decision of their own.
+	SamplePercent int `yaml:"samplePercent"`
 }
 
 // CORS lists the web origins that may call the gateway. "*" allows all.
@@ -67,11 +92,12 @@ type Log struct {
 
 // Limits bound what the gateway holds.
 type Limits struct {
-	Body        Size `yaml:"body"`
-	BodyMemory  Size `yaml:"bodyMemory"`
-	PrefixIndex Size `yaml:"prefixIndex"`
-	Queue       int  `yaml:"queue"`
-	Connections int  `yaml:"connections"`
+	Body         Size `yaml:"body"`
+	BodyMemory   Size `yaml:"bodyMemory"`
+	ResumeMemory Size `yaml:"resumeMemory"`
+	PrefixIndex  Size `yaml:"prefixIndex"`
+	Queue        int  `yaml:"queue"`
+	Connections  int  `yaml:"connections"`
 }
 
 // Timeouts bound each wait on its own. No total deadline cuts a stream that is progressing.
@@ -101,8 +127,9 @@ type Health struct {
 func Default() Config {
 	return Config{
 		Version: Version, Listen: "127.0.0.1:8080", Admin: "127.0.0.1:9090", StateDir: defaultStateDir(), Policy: "learned-ttft",
+		Redis: Redis{Prefix: "headway"}, Tracing: Tracing{SamplePercent: 100},
 		Log:    Log{Level: "info", Format: "text"},
-		Limits: Limits{Body: 32 << 20, BodyMemory: 1 << 30, PrefixIndex: 256 << 20, Queue: 4096, Connections: 50_000},
+		Limits: Limits{Body: 32 << 20, BodyMemory: 1 << 30, ResumeMemory: 256 << 20, PrefixIndex: 256 << 20, Queue: 4096, Connections: 50_000},
 		Timeouts: Timeouts{
 			Read: 10 * time.Second, Write: time.Minute, Queue: 2 * time.Minute, Connect: 5 * time.Second,
 			FirstToken: 10 * time.Minute, TokenGap: 5 * time.Minute, Response: 30 * time.Minute,

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -16,7 +17,15 @@ import (
 const maxFileBytes = 4 << 20
 
 // Load reads and checks a file. Paths in it are relative to its folder.
-func Load(path string) (Config, error) {
+func Load(path string) (Config, error) { return load(path, nil) }
+
+// Locate reads only where a file's gateway is found. It needs neither the rest to be valid nor its secrets.
+func Locate(path string) (admin, stateDir string, err error) {
+	c, err := load(path, []string{"admin", "stateDir"})
+	return c.Admin, c.StateDir, err
+}
+
+func load(path string, onlyKeys []string) (Config, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return Config{}, err
@@ -26,18 +35,22 @@ func Load(path string) (Config, error) {
 	if err != nil {
 		return Config{}, err
 	}
-	c, err := parse(text, filepath.Dir(path))
+	c, err := parse(text, filepath.Dir(path), onlyKeys...)
 	if err != nil {
 		return Config{}, fmt.Errorf("%s: %w", path, err)
 	}
 	return c, nil
 }
 
-func parse(text []byte, dir string) (Config, error) {
+func parse(text []byte, dir string, onlyKeys ...string) (Config, error) {
 	c, d := Default(), decoder{lines: map[string]int{}}
 	root, err := parseYAML(text)
 	if err != nil || root == nil {
 		return c, err
+	}
+	if onlyKeys != nil && root.Kind == yaml.MappingNode {
+		pairs := slices.Collect(slices.Chunk(root.Content, 2))
+		root.Content = slices.Concat(slices.DeleteFunc(pairs, func(pair []*yaml.Node) bool { return !slices.Contains(onlyKeys, pair[0].Value) })...)
 	}
 	if err := d.decodeFile(root, &c); err != nil {
 		return c, err
@@ -57,7 +70,10 @@ func parse(text []byte, dir string) (Config, error) {
 		}
 	}
 
-	err = c.Validate()
+	if onlyKeys != nil {
+		return c, nil
+	}
+	err = c.validate(d.lines)
 	if invalid, ok := errors.AsType[*fieldError](err); ok {
 		invalid.line = d.lineOf(invalid.field)
 	}

@@ -12,12 +12,19 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/headway-gateway/headway/internal/upstream"
 	"github.com/headway-gateway/headway/router"
 )
 
 // A checker keeps the first problem that it is told of.
-type checker struct{ first error }
+type checker struct {
+	first error
+	lines map[string]int // of the fields in the file, if there is one
+}
+
+func (k *checker) isWritten(field string) bool { return k.lines[field] > 0 }
 
 func (k *checker) require(ok bool, field, format string, args ...any) {
 	if !ok && k.first == nil {
@@ -28,8 +35,10 @@ func (k *checker) require(ok bool, field, format string, args ...any) {
 func (k *checker) noError(err error, field string) { k.require(err == nil, field, "%v", err) }
 
 // Validate returns the first problem with c. It reads the certificate files that c names.
-func (c *Config) Validate() error {
-	var k checker
+func (c *Config) Validate() error { return c.validate(nil) }
+
+func (c *Config) validate(lines map[string]int) error {
+	k := checker{lines: lines}
 	k.require(c.Version == Version, "version", "must be %d", Version)
 	k.require(isHostPort(c.Listen), "listen", "%q is not an address such as 127.0.0.1:8080", c.Listen)
 	k.require(isHostPort(c.Admin), "admin", "%q is not an address such as 127.0.0.1:9090", c.Admin)
@@ -44,12 +53,9 @@ func (c *Config) Validate() error {
 		k.noError(err, "tls")
 	}
 	c.checkPools(&k)
-	for _, alias := range slices.Sorted(maps.Keys(c.Aliases)) {
-		model := c.Aliases[alias]
-		_, chained := c.Aliases[model]
-		k.require(alias != "" && model != "", "aliases."+alias, "must map a name to a model")
-		k.require(!chained, "aliases."+alias, "%q is an alias itself; name the model", model)
-	}
+	c.checkNames(&k)
+	c.checkTenants(&k)
+	c.checkServices(&k)
 	for i, origin := range c.CORS.Origins {
 		u, err := url.Parse(origin)
 		k.require(origin == "*" || err == nil && u.Host != "" && origin == u.Scheme+"://"+u.Host,
@@ -58,7 +64,7 @@ func (c *Config) Validate() error {
 	k.require(new(slog.Level).UnmarshalText([]byte(c.Log.Level)) == nil, "log.level", "must be debug, info, warn or error")
 	k.require(c.Log.Format == "text" || c.Log.Format == "json", "log.format", "must be text or json")
 
-	checkPositive(&k, "limits", c.Limits)
+	checkPositive(&k, "limits", c.Limits, "resumeMemory")
 	checkPositive(&k, "timeouts", c.Timeouts, "ping", "drainDelay", "drain")
 	checkPositive(&k, "health", c.Health)
 	k.require(c.Limits.BodyMemory >= 4*c.Limits.Body, "limits.bodyMemory", "must be at least four times limits.body, which is %v", c.Limits.Body)
@@ -73,6 +79,8 @@ func (c *Config) checkPools(k *checker) {
 		k.require(!pools[pool.Name], field+".name", "there is already a pool named %q", pool.Name)
 		k.require(!slices.Contains(pool.Models, ""), field+".models", "has an empty name")
 		pools[pool.Name] = true
+		k.require(pool.Fallback == "" || pool.Fallback != pool.Name && slices.ContainsFunc(c.Pools, func(p Pool) bool { return p.Name == pool.Fallback }),
+			field+".fallback", "there is no other pool named %q", pool.Fallback)
 		for j, backend := range pool.Backends {
 			field := fmt.Sprintf("%s.backends[%d]", field, j)
 			target, err := upstream.NewTarget(backend.URL, backend.Key, backend.CAFile)
@@ -81,6 +89,44 @@ func (c *Config) checkPools(k *checker) {
 			backends[target.Name()] = field
 		}
 	}
+}
+
+func (c *Config) checkNames(k *checker) {
+	for _, alias := range slices.Sorted(maps.Keys(c.Aliases)) {
+		model := c.Aliases[alias]
+		_, chained := c.Aliases[model]
+		k.require(alias != "" && model != "", "aliases."+alias, "must map a name to a model")
+		k.require(!chained, "aliases."+alias, "%q is an alias itself; name the model", model)
+	}
+	const maxShare = 1_000_000
+	for _, name := range slices.Sorted(maps.Keys(c.Splits)) {
+		field, total := "splits."+name, 0
+		k.require(name != "" && c.Aliases[name] == "", field, "needs a name that is not an alias")
+		for _, model := range slices.Sorted(maps.Keys(c.Splits[name])) {
+			share := c.Splits[name][model]
+			k.require(model != "" && c.Aliases[model] == "" && (model == name || c.Splits[model] == nil),
+				field+"."+model, "must be a model, not an alias or another split")
+			k.require(0 <= share && share <= maxShare, field+"."+model, "must be from 0 to %d", maxShare)
+			total += share
+		}
+		k.require(total > 0, field, "must give some model a share above zero")
+	}
+}
+
+func (c *Config) checkServices(k *checker) {
+	// Neither URL is quoted, since it may hold a password.
+	if c.Redis.URL != "" {
+		_, err := redis.ParseURL(c.Redis.URL)
+		k.require(err == nil, "redis.url", "must look like redis://[user:password@]host:port[/database], or rediss:// for TLS")
+	}
+	k.require(c.Redis.URL != "" || !k.isWritten("redis.prefix"), "redis", "needs a url")
+	k.require(c.Redis.Prefix != "" && !strings.ContainsAny(c.Redis.Prefix, "{}"), "redis.prefix", "must be a name without braces")
+
+	u, err := url.Parse(c.Tracing.Endpoint)
+	k.require(c.Tracing.Endpoint == "" || err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https"),
+		"tracing.endpoint", "must be a URL such as http://127.0.0.1:4318")
+	k.require(c.Tracing.Endpoint != "" || len(c.Tracing.Headers) == 0 && !k.isWritten("tracing.samplePercent"), "tracing", "needs an endpoint")
+	k.require(0 <= c.Tracing.SamplePercent && c.Tracing.SamplePercent <= 100, "tracing.samplePercent", "must be from 0 to 100")
 }
 
 func checkPositive(k *checker, section string, values any, mayBeZero ...string) {
