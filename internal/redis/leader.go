@@ -1,0 +1,69 @@
+package redis
+
+import (
+	"context"
+	"strconv"
+	"time"
+
+	goredis "github.com/redis/go-redis/v9"
+)
+
+// A term is one gateway's time as the leader.
+type term struct {
+	leader string
+	fence  int64
+	until  time.Time
+}
+
+// elect makes the caller the leader if there is none, renews its term if it is, and returns the leader
+// and its fence. A new fence is above the last stored, the last that the caller saw, and the time in
+// milliseconds, so it grows even if Redis has lost its data.
+var elect = goredis.NewScript(`
+local leader, fence = unpack(redis.call('HMGET', KEYS[1], 'gateway', 'fence'))
+if not leader then
+  local now = redis.call('TIME')
+  local last = math.max(tonumber(redis.call('GET', KEYS[2])) or 0, tonumber(ARGV[3]))
+  leader, fence = ARGV[1], string.format('%.0f', math.max(last + 1, now[1] * 1000 + math.floor(now[2] / 1000)))
+  redis.call('SET', KEYS[2], fence)
+  redis.call('HSET', KEYS[1], 'gateway', leader, 'fence', fence)
+end
+if leader == ARGV[1] then
+  redis.call('PEXPIRE', KEYS[1], ARGV[2])
+end
+return {leader, fence}`)
+
+var stepDown = goredis.NewScript(`
+if redis.call('HGET', KEYS[1], 'gateway') == ARGV[1] then
+  redis.call('DEL', KEYS[1])
+end
+return 0`)
+
+func (g *Group) campaign(ctx context.Context) {
+	var last term
+	for again := true; again; again = pause(ctx, heartbeat) {
+		// Counted from before the call, and short by a margin, our term ends before Redis lets another begin.
+		until := time.Now().Add(goneAfter - heartbeat/2)
+		call, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
+		answer, err := elect.Run(call, g.client, []string{g.key("leader"), g.key("fence")}, g.id, goneAfter.Milliseconds(), last.fence).StringSlice()
+		if cancel(); err != nil || len(answer) != 2 {
+			continue
+		}
+		fence, _ := strconv.ParseInt(answer[1], 10, 64)
+		if fence != last.fence {
+			g.Log.Info("a leader is elected", "gateway", answer[0], "fence", fence, "isThisOne", answer[0] == g.id)
+		}
+		last = term{answer[0], fence, until}
+		g.setTerm(last)
+	}
+}
+
+func (g *Group) setTerm(t term) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.term = t
+}
+
+func (g *Group) resign(ctx context.Context) {
+	g.setTerm(term{})
+	_ = stepDown.Run(ctx, g.client, []string{g.key("leader")}, g.id).Err() // or else the term runs out
+}
