@@ -13,7 +13,8 @@ import (
 
 func TestAnOddFirstPromptDoesNotSkewRecordedLengths(t *testing.T) {
 	var out bytes.Buffer
-	recorder := telemetry.NewRecorder(nil, telemetry.NewTracer(&out))
+	recorder := telemetry.NewRecorder()
+	recorder.SetTracer(telemetry.NewTracer(&out))
 	recordedLength := func(size, tokens int) int {
 		out.Reset()
 		recorder.Finish(&telemetry.Record{

@@ -144,6 +144,7 @@ func TestAFailureIsOneClearLine(t *testing.T) {
 		`unknown policy "best"`:          {"serve", "--backend", taken.URL, "--policy", "best"},
 		"ALIAS=MODEL":                    {"serve", "--backend", taken.URL, "--alias", "gpt"},
 		"another address with --listen":  {"serve", "--backend", taken.URL, "--listen", taken.Listener.Addr().String()},
+		"must be more than 0":            {"bench", "routing", "--load", "0"},
 		"no such file":                   {"check", "--config", "missing.yaml"},
 		`line 2: pool: unknown key; did`: {"check", "--config", writeFile(t, "\npool: []")},
 		"is it a gateway's admin port":   {"replicas", "--admin", taken.Listener.Addr().String()},

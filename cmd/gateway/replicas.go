@@ -2,13 +2,11 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
-	"io"
 	"path/filepath"
 	"strconv"
 	"strings"
-	"text/tabwriter"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -16,56 +14,49 @@ import (
 	"github.com/headway-gateway/headway/internal/fleet"
 )
 
-// replicasCommand is the state that `replicas` shares with its subcommands.
-type replicasCommand struct {
-	settings
-	asJSON bool
-}
-
 func newReplicas() *cobra.Command {
-	var r replicasCommand
-	command := &cobra.Command{
+	var r remote
+	command := r.attach(&cobra.Command{
 		Use:   "replicas",
 		Short: "List, add and remove a running gateway's replicas",
 		Long:  "List a running gateway's replicas. Those added or removed here stay so until it restarts.",
 		Args:  cobra.NoArgs,
-		RunE: r.run(func(command *cobra.Command, client admin.Client, _ []string) ([]fleet.Status, error) {
-			list, err := client.Replicas(command.Context())
-			return list.Replicas, err
-		}),
-	}
-	r.addLocationFlags(command.PersistentFlags())
-	command.PersistentFlags().BoolVar(&r.asJSON, "json", false, "print JSON")
-	command.AddCommand(r.newAdd(), &cobra.Command{
+		RunE: report(&r, func(command *cobra.Command, client admin.Client, _ []string) (admin.ReplicaList, error) {
+			return client.Replicas(command.Context())
+		}, showReplicas),
+	})
+	command.AddCommand(newAdd(&r), &cobra.Command{
 		Use:   "remove NAME|URL",
-		Short: "Send a replica no more requests; those in flight finish",
+		Short: "Send a replica no more requests, and forget it; those in flight finish",
 		Args:  cobra.ExactArgs(1),
-		RunE: r.run(func(command *cobra.Command, client admin.Client, args []string) ([]fleet.Status, error) {
-			status, err := client.Remove(command.Context(), args[0])
-			return []fleet.Status{status}, err
-		}),
+		RunE: report(&r, func(command *cobra.Command, client admin.Client, args []string) (admin.ReplicaList, error) {
+			return listOf(client.Remove(command.Context(), args[0]))
+		}, showReplicas),
 	})
 	return command
 }
 
-func (r *replicasCommand) newAdd() *cobra.Command {
+func listOf(status fleet.Status, err error) (admin.ReplicaList, error) {
+	return admin.ReplicaList{Replicas: []fleet.Status{status}}, err
+}
+
+func newAdd(r *remote) *cobra.Command {
 	var replica admin.NewReplica
 	var keyEnv string
 	command := &cobra.Command{
 		Use:   "add URL",
 		Short: "Add a replica",
 		Args:  cobra.ExactArgs(1),
-		RunE: r.run(func(command *cobra.Command, client admin.Client, args []string) (_ []fleet.Status, err error) {
+		RunE: report(r, func(command *cobra.Command, client admin.Client, args []string) (_ admin.ReplicaList, err error) {
 			if replica.Key, err = keyFromEnv(keyEnv); err == nil && replica.CAFile != "" {
 				replica.CAFile, err = filepath.Abs(replica.CAFile)
 			}
 			if err != nil {
-				return nil, err
+				return admin.ReplicaList{}, err
 			}
 			replica.URL = args[0]
-			status, err := client.Add(command.Context(), replica)
-			return []fleet.Status{status}, err
-		}),
+			return listOf(client.Add(command.Context(), replica))
+		}, showReplicas),
 	}
 	command.Flags().StringVar(&replica.Pool, "pool", "", "the pool's `NAME`, if there are several")
 	command.Flags().StringVar(&keyEnv, "key-env", "", "`NAME` of the environment variable that holds its key")
@@ -73,54 +64,58 @@ func (r *replicasCommand) newAdd() *cobra.Command {
 	return command
 }
 
-func (r *replicasCommand) run(call func(*cobra.Command, admin.Client, []string) ([]fleet.Status, error)) func(*cobra.Command, []string) error {
-	return func(command *cobra.Command, args []string) error {
-		c, err := r.load(command.Flags())
-		if err != nil {
-			return err
-		}
-		// Listing works without the token on loopback, so its absence matters only if the call fails.
-		token, tokenErr := admin.ReadToken(c.StateDir)
-		replicas, err := call(command, admin.Client{Address: c.Admin, Token: token}, args)
-		switch {
-		case err != nil && tokenErr != nil && strings.Contains(err.Error(), "token"):
-			return fmt.Errorf("cannot read the admin token; give the gateway's --state-dir or --config: %w", tokenErr)
-		case err != nil:
-			return err
-		case r.asJSON:
-			return json.NewEncoder(command.OutOrStdout()).Encode(admin.ReplicaList{Replicas: replicas})
-		}
-		return printReplicas(command.OutOrStdout(), replicas)
-	}
+func newDrain() *cobra.Command {
+	var r remote
+	var undo bool
+	var timeout time.Duration
+	command := r.attach(&cobra.Command{
+		Use:   "drain NAME|URL",
+		Short: "Send a replica no new requests, and wait until its last has ended",
+		Long: `Send a replica no new requests, and wait until this gateway's last one there has ended.
+It stays drained, also through reloads and its own restart, until --undo. What was learned of it is kept.`,
+		Example: "  gateway drain 127.0.0.1:8001 && restart-the-engine && gateway drain --undo 127.0.0.1:8001",
+		Args:    cobra.ExactArgs(1),
+		RunE: report(&r, func(command *cobra.Command, client admin.Client, args []string) (admin.ReplicaList, error) {
+			const askEvery = 200 * time.Millisecond
+			status, err := client.SetDraining(command.Context(), args[0], !undo)
+			progress := func(text string) {
+				if isTerminal(command.ErrOrStderr()) {
+					command.PrintErr("\r\x1b[K", text)
+				}
+			}
+			defer progress("")
+			for since := time.Now(); err == nil && timeout > 0 && status.State == fleet.Draining; {
+				if time.Since(since) > timeout {
+					return admin.ReplicaList{}, fmt.Errorf("%s still has %d requests after %v; it goes on draining", status.Name, status.InFlight, timeout)
+				}
+				progress(fmt.Sprint(status.InFlight, " requests left"))
+				time.Sleep(askEvery)
+				status, err = client.Replica(command.Context(), args[0])
+			}
+			return listOf(status, err)
+		}, showReplicas),
+	})
+	command.Flags().BoolVar(&undo, "undo", false, "let the replica have requests again")
+	command.Flags().DurationVar(&timeout, "timeout", 30*time.Minute, "how long to wait; 0 does not wait")
+	return command
 }
 
-func printReplicas(out io.Writer, replicas []fleet.Status) error {
-	size := func(n int) string {
-		if n == 0 {
-			return "unknown"
+func showReplicas(p *page, list admin.ReplicaList) {
+	p.line("REPLICA\tPOOL\tENGINE\tSTATE\tIN FLIGHT\tKV USE\tPREDICTION ERROR\tCONTEXT\tMODELS")
+	for _, s := range list.Replicas {
+		inFlight, context := strconv.Itoa(s.InFlight), "unknown"
+		if s.PeersInFlight > 0 {
+			inFlight += fmt.Sprintf(" (+%d by others)", s.PeersInFlight)
 		}
-		return strconv.Itoa(n)
+		if s.ContextTokens > 0 {
+			context = strconv.Itoa(s.ContextTokens)
+		}
+		p.line("%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s", s.Name, s.Pool, cmp.Or(s.Engine, "unknown"), s.State,
+			inFlight, percent(s.KVUsage), percent(s.PredictionError), context, strings.Join(s.Models, ", "))
 	}
-	var rows, notes strings.Builder
-	rows.WriteString("REPLICA\tPOOL\tENGINE\tSTATE\tIN FLIGHT\tKV USE\tCONTEXT\tMODELS\n")
-	for _, s := range replicas {
-		usage := "unknown"
-		if s.KVUsage != nil {
-			usage = fmt.Sprintf("%.0f%%", 100**s.KVUsage)
-		}
-		fmt.Fprintf(&rows, "%s\t%s\t%s\t%s\t%d\t%s\t%s\t%s\n", s.Name, s.Pool, cmp.Or(s.Engine, "unknown"), s.State,
-			s.InFlight, usage, size(s.ContextTokens), printable(strings.Join(s.Models, ", ")))
+	for _, s := range list.Replicas {
 		if s.Problem != "" {
-			fmt.Fprintf(&notes, "%s: %s\n", s.Name, printable(s.Problem))
+			p.line("%s: %s", s.Name, s.Problem)
 		}
 	}
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	_, _ = io.WriteString(table, rows.String()+notes.String()) // Flush reports any error
-	return table.Flush()
-}
-
-// printable keeps a backend's text from steering the terminal.
-func printable(text string) string {
-	quoted := strconv.QuoteToGraphic(text)
-	return strings.ReplaceAll(quoted[1:len(quoted)-1], `\"`, `"`)
 }

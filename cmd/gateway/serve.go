@@ -7,9 +7,11 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/headway-gateway/headway/config"
 	"github.com/headway-gateway/headway/internal/gateway"
 )
 
@@ -20,6 +22,7 @@ func newServe() *cobra.Command {
 		Short: "Route requests to model servers",
 		Long: `Route OpenAI-style requests to model servers. Engines, models and sizes are discovered.
 
+SIGHUP, or an edit of the file, reloads it: all of it, or else nothing.
 SIGTERM drains: readiness fails, and open requests may finish. Ctrl-C does the same without
 the delay. A second signal ends them at once.`,
 		Example: `  gateway serve --backend http://127.0.0.1:8001 --backend http://127.0.0.1:8002
@@ -32,16 +35,25 @@ the delay. A second signal ends them at once.`,
 			}
 			signals := make(chan os.Signal, 2)
 			signal.Notify(signals, syscall.SIGTERM, os.Interrupt)
-			// A closed terminal or log pipe must not cut every stream.
-			signal.Ignore(syscall.SIGHUP, syscall.SIGPIPE)
+			hangUps := make(chan os.Signal, 1)
+			signal.Notify(hangUps, syscall.SIGHUP)
+			signal.Ignore(syscall.SIGPIPE) // a closed log pipe must not cut every stream
 
-			g, err := gateway.Start(c, gateway.Options{Log: command.ErrOrStderr(), Stdout: command.OutOrStdout()})
+			g, err := gateway.Start(c, gateway.Options{
+				Log: command.ErrOrStderr(), Stdout: command.OutOrStdout(),
+				File: s.file, Load: func() (config.Config, error) { return s.loadServable(command.Flags()) },
+			})
 			if err != nil {
 				return err
 			}
-			delay := c.Timeouts.DrainDelay
-			if <-signals == os.Interrupt {
-				delay = 0
+			go func() {
+				for range hangUps {
+					_ = g.Reload() // it is logged
+				}
+			}()
+			var delay time.Duration
+			if <-signals != os.Interrupt {
+				delay = g.Config().Timeouts.DrainDelay
 			}
 			ctx, hurry := context.WithCancel(command.Context())
 			defer hurry()

@@ -28,7 +28,7 @@ func (s *settings) addLocationFlags(flags *pflag.FlagSet) {
 	defaults := config.Default()
 	flags.StringVar(&s.file, "config", "", "the configuration `FILE`; flags override it")
 	flags.StringVar(&s.flags.Admin, "admin", defaults.Admin, "`ADDR` of the admin port: health, metrics and the API")
-	flags.StringVar(&s.flags.StateDir, "state-dir", defaults.StateDir, "`DIR` that holds the admin token")
+	flags.StringVar(&s.flags.StateDir, "state-dir", defaults.StateDir, "`DIR` that holds the admin token and what has been learned")
 }
 
 func (s *settings) addServeFlags(flags *pflag.FlagSet) {
@@ -66,6 +66,18 @@ func (s *settings) load(flags *pflag.FlagSet) (c config.Config, err error) {
 		return c, err
 	}
 	return c, c.Validate()
+}
+
+// locate finds a running gateway. The rest of its file need not be valid: that may be just what is asked about.
+func (s *settings) locate(flags *pflag.FlagSet) (c config.Config, err error) {
+	if c = config.Default(); s.file != "" {
+		if c.Admin, c.StateDir, err = config.Locate(s.file); err != nil {
+			return c, err
+		}
+	}
+	override(flags, "admin", &c.Admin, s.flags.Admin)
+	override(flags, "state-dir", &c.StateDir, s.flags.StateDir)
+	return c, nil
 }
 
 // loadServable is load for a gateway that is to run.

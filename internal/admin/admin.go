@@ -4,7 +4,6 @@ package admin
 import (
 	"crypto/subtle"
 	"encoding/json"
-	"errors"
 	"io"
 	"net"
 	"net/http"
@@ -15,34 +14,22 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/headway-gateway/headway/config"
 	"github.com/headway-gateway/headway/internal/fleet"
 	"github.com/headway-gateway/headway/internal/openai"
+	"github.com/headway-gateway/headway/internal/telemetry"
+	"github.com/headway-gateway/headway/router"
 )
-
-// ReplicasPath is where the API lists, adds and removes replicas.
-const ReplicasPath = "/api/v1/replicas"
 
 const maxRequestBytes = 64 << 10
 
-// ReplicaList is the reply to GET on ReplicasPath.
-type ReplicaList struct {
-	Replicas []fleet.Status `json:"replicas"`
-}
-
-// NewReplica is the body of POST on ReplicasPath.
-type NewReplica struct {
-	URL    string `json:"url"`
-	Pool   string `json:"pool,omitempty"`
-	Key    string `json:"key,omitempty"`
-	CAFile string `json:"caFile,omitempty"`
-}
-
 // An API is what the admin port serves.
 type API struct {
-	Fleet    *fleet.Fleet
-	Metrics  prometheus.Gatherer
-	Draining func() bool
+	Fleet     *fleet.Fleet
+	History   *telemetry.History
+	Metrics   prometheus.Gatherer
+	Draining  func() bool
+	Status    func() Status
+	SetPolicy func(router.Policy)
 	// Token is needed for every change. If it is empty, none can be made.
 	Token string
 	// Loopback says that only this machine can connect. Otherwise reading the API needs the token too.
@@ -55,9 +42,9 @@ func (a API) Handler() http.Handler {
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	mux.HandleFunc("GET /readyz", a.ready)
 	mux.Handle("GET /metrics", promhttp.HandlerFor(a.Metrics, promhttp.HandlerOpts{MaxRequestsInFlight: 16}))
-	mux.Handle("GET "+ReplicasPath, a.guard(a.list))
-	mux.Handle("POST "+ReplicasPath, a.guard(a.add))
-	mux.Handle("DELETE "+ReplicasPath+"/{name...}", a.guard(a.remove))
+	for pattern, call := range a.routes() {
+		mux.Handle(pattern, a.guard(call))
+	}
 
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// A web page can point its own name at 127.0.0.1, but cannot change the Host that it sends.
@@ -91,7 +78,7 @@ func (a API) ready(w http.ResponseWriter, _ *http.Request) {
 	}
 }
 
-func (a API) guard(call func(*http.Request) (any, *openai.Error)) http.HandlerFunc {
+func (a API) guard(call call) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		given, open := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), a.Loopback && r.Method == http.MethodGet
 		if !open && (a.Token == "" || subtle.ConstantTimeCompare([]byte(given), []byte(a.Token)) != 1) {
@@ -113,28 +100,11 @@ func reply(w http.ResponseWriter, answer any, err *openai.Error) {
 	_ = json.NewEncoder(w).Encode(answer) // it fails only if the client has left
 }
 
-func (a API) list(*http.Request) (any, *openai.Error) { return ReplicaList{a.Fleet.Statuses()}, nil }
-
-func (a API) add(r *http.Request) (any, *openai.Error) {
-	var replica NewReplica
+func decode[T any](r *http.Request) (body T, _ *openai.Error) {
 	decoder := json.NewDecoder(io.LimitReader(r.Body, maxRequestBytes))
 	decoder.DisallowUnknownFields()
-	if err := decoder.Decode(&replica); err != nil {
-		return nil, openai.Errorf(http.StatusBadRequest, "invalid_body", "The request body is not valid: %v.", err)
+	if err := decoder.Decode(&body); err != nil {
+		return body, openai.Errorf(http.StatusBadRequest, "invalid_body", "The request body is not valid: %v.", err)
 	}
-	status, err := a.Fleet.Add(replica.Pool, config.Backend{URL: replica.URL, Key: replica.Key, CAFile: replica.CAFile})
-	if errors.Is(err, fleet.ErrExists) {
-		return nil, openai.Errorf(http.StatusConflict, "replica_exists", "%v", err)
-	} else if err != nil {
-		return nil, openai.Errorf(http.StatusBadRequest, "invalid_replica", "%v", err)
-	}
-	return status, nil
-}
-
-func (a API) remove(r *http.Request) (any, *openai.Error) {
-	status, err := a.Fleet.Remove(r.PathValue("name"))
-	if err != nil {
-		return nil, openai.Errorf(http.StatusNotFound, "replica_not_found", "%v", err)
-	}
-	return status, nil
+	return body, nil
 }

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/headway-gateway/headway/internal/fleet"
+	"github.com/headway-gateway/headway/internal/telemetry"
+	"github.com/headway-gateway/headway/router"
 )
 
 // A Client calls a running gateway's API.
@@ -20,22 +22,54 @@ type Client struct {
 	Token   string
 }
 
+// Status returns the whole gateway's.
+func (c Client) Status(ctx context.Context) (Status, error) {
+	return ask[Status](ctx, c, http.MethodGet, statusPath, nil)
+}
+
 // Replicas lists the replicas.
-func (c Client) Replicas(ctx context.Context) (list ReplicaList, err error) {
-	err = c.call(ctx, http.MethodGet, ReplicasPath, nil, &list)
-	return list, err
+func (c Client) Replicas(ctx context.Context) (ReplicaList, error) {
+	return ask[ReplicaList](ctx, c, http.MethodGet, replicasPath, nil)
 }
 
 // Add adds a replica.
-func (c Client) Add(ctx context.Context, replica NewReplica) (status fleet.Status, err error) {
-	err = c.call(ctx, http.MethodPost, ReplicasPath, replica, &status)
-	return status, err
+func (c Client) Add(ctx context.Context, replica NewReplica) (fleet.Status, error) {
+	return ask[fleet.Status](ctx, c, http.MethodPost, replicasPath, replica)
 }
 
-// Remove removes the replica of that name or URL.
-func (c Client) Remove(ctx context.Context, name string) (status fleet.Status, err error) {
-	err = c.call(ctx, http.MethodDelete, ReplicasPath+"/"+url.PathEscape(name), nil, &status)
-	return status, err
+// Replica returns the status of the replica of that name or URL.
+func (c Client) Replica(ctx context.Context, name string) (fleet.Status, error) {
+	return ask[fleet.Status](ctx, c, http.MethodGet, replicasPath+"/"+url.PathEscape(name), nil)
+}
+
+// Remove removes it.
+func (c Client) Remove(ctx context.Context, name string) (fleet.Status, error) {
+	return ask[fleet.Status](ctx, c, http.MethodDelete, replicasPath+"/"+url.PathEscape(name), nil)
+}
+
+// SetDraining keeps new requests from it, or lets them back.
+func (c Client) SetDraining(ctx context.Context, name string, draining bool) (fleet.Status, error) {
+	return ask[fleet.Status](ctx, c, http.MethodPatch, replicasPath+"/"+url.PathEscape(name), ReplicaChange{&draining})
+}
+
+// SetPolicy switches the routing policy.
+func (c Client) SetPolicy(ctx context.Context, policy router.Policy) (Policy, error) {
+	return ask[Policy](ctx, c, http.MethodPut, policyPath, Policy{policy})
+}
+
+// Explain returns what is known of a request.
+func (c Client) Explain(ctx context.Context, id string) (telemetry.Explanation, error) {
+	return ask[telemetry.Explanation](ctx, c, http.MethodGet, requestsPath+"/"+url.PathEscape(id), nil)
+}
+
+// Slowest lists the requests that waited longest.
+func (c Client) Slowest(ctx context.Context) (RequestList, error) {
+	return ask[RequestList](ctx, c, http.MethodGet, requestsPath, nil)
+}
+
+func ask[T any](ctx context.Context, c Client, method, path string, body any) (answer T, err error) {
+	err = c.call(ctx, method, path, body, &answer)
+	return answer, err
 }
 
 func (c Client) call(ctx context.Context, method, path string, body, answer any) error {
@@ -44,7 +78,7 @@ func (c Client) call(ctx context.Context, method, path string, body, answer any)
 	defer cancel()
 	var text []byte
 	if body != nil {
-		text, _ = json.Marshal(body) // only strings
+		text, _ = json.Marshal(body) // only strings and flags
 	}
 	request, err := http.NewRequestWithContext(ctx, method, "http://"+c.Address+path, bytes.NewReader(text))
 	if err != nil {

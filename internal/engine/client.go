@@ -8,8 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
+	"time"
 
 	"github.com/headway-gateway/headway/internal/upstream"
 )
@@ -26,7 +28,13 @@ type Client struct {
 // NewClient returns a client that sends the key, if there is one, with every call.
 func NewClient(target upstream.Target) *Client {
 	return &Client{root: target.URL(), key: target.Key, http: &http.Client{
-		Transport: &http.Transport{TLSClientConfig: target.TLS.Clone(), MaxResponseHeaderBytes: 64 << 10, DisableCompression: true},
+		Transport: &http.Transport{
+			// The URL's host may be a name for many replicas.
+			DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
+				return new(net.Dialer).DialContext(ctx, network, target.HostPort)
+			},
+			TLSClientConfig: target.TLS.Clone(), MaxResponseHeaderBytes: 64 << 10, DisableCompression: true, IdleConnTimeout: time.Minute,
+		},
 		// The key is for this backend alone.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}}

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/headway-gateway/headway/router"
 )
 
 // A Kind is a make of model server.
@@ -19,6 +21,16 @@ const (
 	Ollama   Kind = "ollama"
 	OpenAI   Kind = "openai"
 )
+
+// HasMetrics reports whether there is anything to scrape.
+func (k Kind) HasMetrics() bool { return k == VLLM || k == SGLang || k == LlamaCpp }
+
+// Features returns what the engine can do beyond the plain API.
+func (k Kind) Features() router.Features {
+	return map[Kind]router.Features{
+		VLLM: router.Salting | router.Continuing, SGLang: router.Salting | router.Continuing, LlamaCpp: router.Continuing,
+	}[k]
+}
 
 // kindsByName holds what engines call themselves, as the owner of their models and before their metrics.
 var kindsByName = map[string]Kind{"vllm": VLLM, "sglang": SGLang, "llamacpp": LlamaCpp}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -15,6 +16,7 @@ import (
 	"github.com/headway-gateway/headway/config"
 	"github.com/headway-gateway/headway/internal/dispatch"
 	"github.com/headway-gateway/headway/internal/engine"
+	"github.com/headway-gateway/headway/internal/tenant"
 	"github.com/headway-gateway/headway/internal/upstream"
 	"github.com/headway-gateway/headway/router"
 )
@@ -30,76 +32,69 @@ var (
 	ErrNotFound = errors.New("is not a backend")
 )
 
-// Records is what keeps figures by replica and by model, and must hear when one is gone for good.
+// Records is what keeps figures by replica, model and tenant, and must hear when one is gone for good.
 type Records interface {
 	ForgetReplica(name string)
 	ForgetModel(name string)
+	ForgetTenant(name string)
+}
+
+// Options are what a Fleet works with.
+type Options struct {
+	Dispatcher *dispatch.Dispatcher
+	Log        *slog.Logger
+	Records    Records
+	// LookUp finds a host's addresses.
+	LookUp func(ctx context.Context, host string) ([]netip.Addr, error)
 }
 
 // A Fleet is safe for concurrent use.
 type Fleet struct {
-	config     config.Config
-	dispatcher *dispatch.Dispatcher
-	log        *slog.Logger
-	records    Records
-	table      atomic.Pointer[Table]
+	Options
+	table atomic.Pointer[Table]
 
 	ctx      context.Context
 	stop     context.CancelFunc
 	watchers sync.WaitGroup
 
+	changing sync.Mutex // held through a whole change of backends, which may wait on the network
+	listed   map[string]bool
+	resolved map[string]resolution
+
 	mu       sync.Mutex // taken before the dispatcher's
+	config   *config.Config
+	tenants  *tenant.Directory
 	backends []*Backend
-	stale    bool // the table lags behind the backends
+	byName   map[string]*Backend // those that have not been removed
+	stale    bool                // the table lags behind the backends
 }
 
-// A Backend is a replica and the means to reach it.
+// A Backend is a replica and what is known of it.
 type Backend struct {
-	Target upstream.Target
-	Conns  *upstream.Pool
-
-	pool    string
+	name    string
 	replica *router.Replica
-	client  *engine.Client
-	probed  chan struct{} // closed after the first probe
 	remove  context.CancelFunc
 
 	// Guarded by the fleet's lock.
-	info     engine.Info
-	metrics  engine.Metrics
-	problem  error
-	draining bool
+	contact
+	removed bool
 }
 
-// Alive reports whether the engine answers. It asks twice, since one that is dying may answer once more.
-func (b *Backend) Alive(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	const lastBreath = 500 * time.Millisecond
-	return b.client.Alive(ctx) && (!sleep(ctx, lastBreath) || b.client.Alive(ctx))
+// A contact is a way to reach a backend, and what came of the last try.
+type contact struct {
+	pool    string
+	link    *Link
+	info    engine.Info
+	metrics engine.Metrics
+	problem error
 }
 
-// New starts watching the configured backends, and returns when each has been probed once, whatever
-// came of that.
-func New(c config.Config, dispatcher *dispatch.Dispatcher, log *slog.Logger, records Records) (*Fleet, error) {
-	f := &Fleet{config: c, dispatcher: dispatcher, log: log, records: records, stale: true}
+// New returns a fleet with no backends, until Apply.
+func New(options Options) *Fleet {
+	f := &Fleet{Options: options, config: new(config.Default()), tenants: new(tenant.Directory), byName: map[string]*Backend{}, stale: true}
 	f.ctx, f.stop = context.WithCancel(context.Background())
-	var started []*Backend
-	for _, pool := range c.Pools {
-		for _, backend := range pool.Backends {
-			b, err := f.start(pool.Name, backend)
-			if err != nil {
-				f.Close()
-				return nil, err
-			}
-			started = append(started, b)
-		}
-	}
-	for _, b := range started {
-		<-b.probed
-	}
 	f.publish()
-	return f, nil
+	return f
 }
 
 // Close stops all probing and closes idle connections.
@@ -116,103 +111,99 @@ func (f *Fleet) Table() *Table { return f.table.Load() }
 // Add adds a backend to a pool, and returns its status after the first probe. The pool may be left
 // empty if there is at most one.
 func (f *Fleet) Add(pool string, backend config.Backend) (Status, error) {
-	switch pools := f.config.Pools; {
+	f.changing.Lock()
+	defer f.changing.Unlock()
+	table := f.Table()
+	switch pools := table.Config.Pools; {
 	case pool == "" && len(pools) == 1:
 		pool = pools[0].Name
 	case pool == "" && len(pools) == 0:
 		pool = DefaultPool
 	case pool == "":
 		return Status{}, errors.New("there are several pools, so one must be named")
-	case pool != DefaultPool && !slices.ContainsFunc(pools, func(p config.Pool) bool { return p.Name == pool }):
+	case pool != DefaultPool && poolNamed(table.Config, pool).Name == "":
 		return Status{}, fmt.Errorf("there is no pool named %q", pool)
 	}
-	b, err := f.start(pool, backend)
-	if err != nil {
-		return Status{}, err
-	}
-	<-b.probed
-	return f.statusOf(b), nil
-}
-
-func (f *Fleet) start(pool string, backend config.Backend) (*Backend, error) {
 	target, err := upstream.NewTarget(backend.URL, backend.Key, backend.CAFile)
 	if err != nil {
-		return nil, err
+		return Status{}, err
+	} else if _, err := f.find(target.Name()); err == nil {
+		return Status{}, fmt.Errorf("%s %w", target.Name(), ErrExists)
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	switch {
-	case f.ctx.Err() != nil:
-		return nil, errors.New("the gateway is stopping")
-	case f.find(target.Name()) != nil:
-		return nil, fmt.Errorf("%s %w", target.Name(), ErrExists)
-	case len(f.backends) >= maxBackends:
-		return nil, fmt.Errorf("there are already %d backends", maxBackends)
+	added := []contact{{pool: pool, link: newLink(target)}}
+	f.meet(added, table.Config)
+	if err := f.commit(change{config: table.Config, tenants: table.Tenants, set: added}); err != nil {
+		return Status{}, err
 	}
-	b := &Backend{
-		Target: target, Conns: upstream.NewPool(target, f.config.Timeouts.Connect),
-		pool: pool, client: engine.NewClient(target), probed: make(chan struct{}),
-	}
-	f.dispatcher.Update(func(_ time.Time, r *router.Router) { b.replica = r.Add(target.Name()) })
-	f.backends, f.stale = append(f.backends, b), true
-
-	var watching context.Context
-	watching, b.remove = context.WithCancel(f.ctx)
-	f.watchers.Go(func() {
-		f.watch(watching, b)
-		f.retire(b)
-	})
-	return b, nil
+	return f.StatusOf(target.Name())
 }
 
 // Remove sends no more requests to the backend of that name or URL. Those in flight go on.
 func (f *Fleet) Remove(name string) (Status, error) {
-	if target, err := upstream.NewTarget(name, "", ""); err == nil {
-		name = target.Name()
+	f.changing.Lock()
+	defer f.changing.Unlock()
+	b, err := f.find(name)
+	if err != nil {
+		return Status{}, err
 	}
-	f.mu.Lock()
-	b := f.find(name)
-	if b != nil {
-		b.draining, f.stale = true, true
-		b.remove()
-		f.dispatcher.Update(func(_ time.Time, r *router.Router) { r.Remove(b.replica) })
+	table := f.Table()
+	err = f.commit(change{config: table.Config, tenants: table.Tenants, drop: []string{b.name}})
+	return f.statusOf(b), err
+}
+
+// SetDraining keeps new requests from the backend of that name or URL, or lets them back.
+func (f *Fleet) SetDraining(name string, draining bool) (Status, error) {
+	b, err := f.find(name)
+	if err != nil {
+		return Status{}, err
 	}
-	f.mu.Unlock()
-	if b == nil {
-		return Status{}, fmt.Errorf("%.200q %w", name, ErrNotFound)
-	}
-	f.publish()
-	f.log.Info("replica removed", "replica", name)
+	f.Dispatcher.Update(func(_ time.Time, r *router.Router) { r.SetDraining(b.replica, draining) })
+	f.Log.Info("replica's drain set", "replica", b.name, "draining", draining)
 	return f.statusOf(b), nil
 }
 
-func (f *Fleet) find(name string) *Backend {
-	for _, b := range f.backends {
-		if b.Target.Name() == name && !b.draining {
-			return b
-		}
+func (f *Fleet) find(nameOrURL string) (*Backend, error) {
+	if target, err := upstream.NewTarget(nameOrURL, "", ""); err == nil {
+		nameOrURL = target.Name()
 	}
-	return nil
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if b := f.byName[nameOrURL]; b != nil {
+		return b, nil
+	}
+	return nil, fmt.Errorf("%.200q %w", nameOrURL, ErrNotFound)
 }
 
 // retire keeps a removed backend in the table for as long as a lease may look it up.
 func (f *Fleet) retire(b *Backend) {
-	b.client.Close()
-	b.Conns.Close()
+	f.contactOf(b).link.close()
 	for sleep(f.ctx, dispatch.TickInterval) {
 		if f.routerStatus(b).InFlight > 0 {
 			continue
 		}
 		f.mu.Lock()
 		f.backends, f.stale = slices.DeleteFunc(f.backends, func(other *Backend) bool { return other == b }), true
-		addedAgain := f.find(b.Target.Name()) != nil
+		addedAgain := f.byName[b.name] != nil
 		f.mu.Unlock()
 		f.publish()
 		if !addedAgain {
-			f.records.ForgetReplica(b.Target.Name())
+			f.Records.ForgetReplica(b.name)
 		}
 		return
 	}
+}
+
+func (f *Fleet) contactOf(b *Backend) contact {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return b.contact
+}
+
+func poolNamed(c *config.Config, name string) config.Pool {
+	if at := slices.IndexFunc(c.Pools, func(p config.Pool) bool { return p.Name == name }); at >= 0 {
+		return c.Pools[at]
+	}
+	return config.Pool{}
 }
 
 // sleep reports whether the time passed before ctx ended.

@@ -3,6 +3,7 @@ package fleet
 import (
 	"slices"
 
+	"github.com/headway-gateway/headway/config"
 	"github.com/headway-gateway/headway/internal/engine"
 	"github.com/headway-gateway/headway/router"
 )
@@ -16,6 +17,7 @@ const (
 	Down     State = "down"
 	Ejected  State = "ejected"
 	Draining State = "draining"
+	Drained  State = "drained"
 )
 
 // Status is a backend as the admin API shows it. Figures that are not known are left out.
@@ -34,8 +36,57 @@ type Status struct {
 	Slots         int      `json:"slots,omitempty"`
 
 	InFlight        int      `json:"inFlight"`
+	PeersInFlight   int      `json:"peersInFlight,omitempty"`
 	KVUsage         *float64 `json:"kvUsage,omitempty"`
 	PredictionError *float64 `json:"predictionError,omitempty"`
+}
+
+// PoolStatus sums up a pool's replicas.
+type PoolStatus struct {
+	Name     string   `json:"name"`
+	Fallback string   `json:"fallback,omitempty"`
+	Models   []string `json:"models"`
+	Replicas int      `json:"replicas"`
+	Ready    int      `json:"ready"`
+	InFlight int      `json:"inFlight"`
+	// PredictionError is the mean over the replicas that have one.
+	PredictionError *float64 `json:"predictionError,omitempty"`
+}
+
+// Pools sums up the statuses: the configured pools, and any other that still has a replica.
+func (t *Table) Pools(replicas []Status) []PoolStatus {
+	var names []string
+	for _, pool := range t.Config.Pools {
+		names = append(names, pool.Name)
+	}
+	for _, s := range replicas {
+		if !slices.Contains(names, s.Pool) {
+			names = append(names, s.Pool)
+		}
+	}
+	pools := make([]PoolStatus, len(names))
+	for i, name := range names {
+		pools[i] = sumUp(poolNamed(t.Config, name), slices.DeleteFunc(slices.Clone(replicas), func(s Status) bool { return s.Pool != name }))
+		pools[i].Name = name
+	}
+	return pools
+}
+
+func sumUp(settings config.Pool, members []Status) PoolStatus {
+	pool := PoolStatus{Fallback: settings.Fallback, Models: append([]string{}, settings.Models...), Replicas: len(members)}
+	var errorSum, judged float64
+	for _, s := range members {
+		if pool.Models, pool.InFlight = append(pool.Models, s.Models...), pool.InFlight+s.InFlight; s.State == Ready {
+			pool.Ready++
+		}
+		if s.PredictionError != nil {
+			errorSum, judged = errorSum+*s.PredictionError, judged+1
+			pool.PredictionError = new(errorSum / judged)
+		}
+	}
+	slices.Sort(pool.Models)
+	pool.Models = slices.Compact(pool.Models)
+	return pool
 }
 
 // Statuses returns every backend's status, in the order added.
@@ -50,14 +101,24 @@ func (f *Fleet) Statuses() []Status {
 	return statuses
 }
 
+// StatusOf returns the status of the backend of that name or URL.
+func (f *Fleet) StatusOf(name string) (Status, error) {
+	b, err := f.find(name)
+	if err != nil {
+		return Status{}, err
+	}
+	return f.statusOf(b), nil
+}
+
 func (f *Fleet) statusOf(b *Backend) Status {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	offer, live := f.offerOf(b), f.routerStatus(b)
+	offer, live := b.offer(f.config), f.routerStatus(b)
 	s := Status{
-		Name: b.Target.Name(), URL: b.Target.URL(), Pool: b.pool, Engine: b.info.Kind, State: Ready,
+		Name: b.name, URL: b.link.Target.URL(), Pool: b.pool, Engine: b.info.Kind, State: Ready,
 		Hints: engine.Hints(b.info, b.metrics), Models: append([]string{}, modelIDs(b.info.Models)...),
-		ContextTokens: offer.ContextTokens, CacheTokens: offer.CacheTokens, Slots: offer.Slots, InFlight: live.InFlight,
+		ContextTokens: offer.ContextTokens, CacheTokens: offer.CacheTokens, Slots: offer.Slots,
+		InFlight: live.InFlight, PeersInFlight: live.Mirrored,
 	}
 	if b.info.Unlisted {
 		s.Models = append(s.Models, offer.Models...)
@@ -69,8 +130,10 @@ func (f *Fleet) statusOf(b *Backend) Status {
 		s.PredictionError = &live.PredictionError
 	}
 	switch {
-	case b.draining:
+	case b.removed || live.Draining && live.InFlight > 0:
 		s.State = Draining
+	case live.Draining:
+		s.State = Drained
 	case !live.Up:
 		s.State, s.Problem = Down, "it could not be reached a moment ago"
 	case live.Frozen:
@@ -85,6 +148,6 @@ func (f *Fleet) statusOf(b *Backend) Status {
 }
 
 func (f *Fleet) routerStatus(b *Backend) (status router.Status) {
-	f.dispatcher.View(func(*router.Router, int) { status = b.replica.Status() })
+	f.Dispatcher.View(func(*router.Router, int) { status = b.replica.Status() })
 	return status
 }

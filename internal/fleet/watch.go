@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/headway-gateway/headway/config"
 	"github.com/headway-gateway/headway/internal/engine"
 	"github.com/headway-gateway/headway/router"
 )
@@ -22,52 +23,49 @@ const (
 	scrapePacing = 2 * time.Millisecond
 )
 
-// watch runs until ctx ends. The loops are apart because an engine's metrics may stall while it prefills.
-func (f *Fleet) watch(ctx context.Context, b *Backend) {
-	w := watcher{Fleet: f, backend: b, interval: f.config.Health.Interval}
-	w.timeout = max(w.interval, callTimeout)
-	w.probe(ctx)
-	close(b.probed)
+// A watcher's steps each return how long to pause before they run again.
+type watcher struct {
+	*Fleet
+	ctx     context.Context
+	backend *Backend
 
+	// For the probe loop alone.
+	passes, failures int
+	everUp, wasUp    bool
+	logged           State
+}
+
+// watch runs until the backend is removed. The loops are apart because an engine's metrics may stall while it prefills.
+func (w *watcher) watch() {
 	var loops sync.WaitGroup
-	for _, step := range []func(context.Context) time.Duration{w.probe, w.scrape, w.tryFrozen} {
+	for _, step := range []func() time.Duration{w.probe, w.scrape, w.tryFrozen} {
 		loops.Go(func() {
-			for pause := w.interval / 4; sleep(ctx, pause); {
-				pause = step(ctx)
+			for pause := w.interval() / 4; sleep(w.ctx, pause); {
+				pause = step()
 			}
 		})
 	}
 	loops.Wait()
 }
 
-// A watcher's steps each return how long to pause before they run again.
-type watcher struct {
-	*Fleet
-	backend           *Backend
-	interval, timeout time.Duration
+func (w *watcher) interval() time.Duration { return w.Table().Config.Health.Interval }
 
-	// For the probe loop alone.
-	passes, failures int
-	everUp           bool
-	logged           State
-}
-
-func (w *watcher) probe(parent context.Context) time.Duration {
-	b := w.backend
-	b.Conns.Sweep()
-	ctx, cancel := context.WithTimeout(parent, w.timeout)
+func (w *watcher) probe() time.Duration {
+	b, last := w.backend, w.contactOf(w.backend)
+	last.link.Conns.Sweep()
+	ctx, cancel := context.WithTimeout(w.ctx, max(w.interval(), callTimeout))
 	defer cancel()
 
 	// A replica that was down may be back as another engine, or with other settings.
 	var known engine.Info
 	up := w.routerStatus(b).Up
 	if up {
-		known = w.infoOf(b)
-	} else if w.logged != Down {
+		known = last.info
+	} else if w.wasUp {
 		w.passes = 0
 	}
-	info, err := b.client.Probe(ctx, known)
-	if parent.Err() != nil {
+	info, err := last.link.client.Probe(ctx, known)
+	if w.ctx.Err() != nil {
 		return 0
 	}
 	w.record(info, err)
@@ -77,19 +75,19 @@ func (w *watcher) probe(parent context.Context) time.Duration {
 			w.setUp(false)
 		}
 	} else if w.passes, w.failures = w.passes+1, 0; !up && (w.passes >= passesToRise || !w.everUp) {
-		w.scrape(ctx)
+		w.scrape()
 		w.setUp(true)
 		w.everUp = true
 	}
 	w.logChange()
-	if w.logged == Down {
-		return w.interval / 4
+	if w.wasUp = w.routerStatus(b).Up; !w.wasUp {
+		return w.interval() / 4
 	}
-	return w.interval
+	return w.interval()
 }
 
 func (w *watcher) setUp(up bool) {
-	w.dispatcher.Update(func(now time.Time, r *router.Router) { r.SetUp(now, w.backend.replica, up) })
+	w.Dispatcher.Update(func(now time.Time, r *router.Router) { r.SetUp(now, w.backend.replica, up) })
 }
 
 // record keeps the last good Info through failures, so that a model whose replicas are down is still known.
@@ -99,23 +97,23 @@ func (w *watcher) record(info engine.Info, problem error) {
 	b.problem = problem
 	if problem == nil && !reflect.DeepEqual(info, b.info) {
 		if b.info.Kind != "" && !reflect.DeepEqual(info.Models, b.info.Models) {
-			w.log.Info("replica's models changed", "replica", b.Target.Name(), "models", strings.Join(modelIDs(info.Models), ","))
+			w.Log.Info("replica's models changed", "replica", b.name, "models", strings.Join(modelIDs(info.Models), ","))
 		}
 		b.info, w.stale = info, true
-		w.dispatcher.Update(func(_ time.Time, r *router.Router) { r.SetOffer(b.replica, w.offerOf(b)) })
+		w.Dispatcher.Update(func(_ time.Time, r *router.Router) { r.SetOffer(b.replica, b.offer(w.config)) })
 	}
 	w.mu.Unlock()
 	w.publish()
 }
 
-func (w *watcher) scrape(parent context.Context) time.Duration {
-	b := w.backend
-	if kind := w.infoOf(b).Kind; kind == "" || kind == engine.Ollama || kind == engine.OpenAI {
-		return w.interval
+func (w *watcher) scrape() time.Duration {
+	b, last := w.backend, w.contactOf(w.backend)
+	if !last.info.Kind.HasMetrics() {
+		return w.interval()
 	}
-	ctx, cancel := context.WithTimeout(parent, w.timeout)
+	ctx, cancel := context.WithTimeout(w.ctx, max(w.interval(), callTimeout))
 	defer cancel()
-	metrics, err := b.client.Scrape(ctx)
+	metrics, err := last.link.client.Scrape(ctx)
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -124,17 +122,17 @@ func (w *watcher) scrape(parent context.Context) time.Duration {
 		b.metrics = metrics
 	}
 	busy := metrics.Report.Running > 0
-	w.dispatcher.Update(func(now time.Time, r *router.Router) {
+	w.Dispatcher.Update(func(now time.Time, r *router.Router) {
 		if resized {
-			r.SetOffer(b.replica, w.offerOf(b))
+			r.SetOffer(b.replica, b.offer(w.config))
 		}
 		r.Report(now, b.replica, metrics.Report) // after a failure it is empty: unknown beats stale
 		busy = busy || b.replica.Status().InFlight > 0
 	})
 	if engine.NoSuchRoute(err) {
-		return 15 * w.interval
+		return 15 * w.interval()
 	}
-	return ScrapePause(w.interval, busy, len(w.backends))
+	return ScrapePause(w.interval(), busy, len(w.backends))
 }
 
 // ScrapePause returns the time between readings of one replica's metrics, given the health interval.
@@ -145,25 +143,25 @@ func ScrapePause(interval time.Duration, busy bool, backends int) time.Duration 
 	return max(interval, time.Duration(backends)*scrapePacing)
 }
 
-func (w *watcher) tryFrozen(parent context.Context) time.Duration {
+func (w *watcher) tryFrozen() time.Duration {
 	b := w.backend
 	if status := w.routerStatus(b); status.Frozen {
-		ctx, cancel := context.WithTimeout(parent, w.config.Health.FreezeAfter)
+		ctx, cancel := context.WithTimeout(w.ctx, w.Table().Config.Health.FreezeAfter)
 		defer cancel()
 		// A refusal never reached the engine's core and proves nothing; the ejection then runs its time.
-		if err := b.client.Generate(ctx, status.FrozenOn); err == nil || errors.Is(ctx.Err(), context.DeadlineExceeded) {
-			w.dispatcher.Update(func(now time.Time, r *router.Router) { r.Probed(now, b.replica, err == nil) })
+		if err := w.contactOf(b).link.client.Generate(ctx, status.FrozenOn); err == nil || errors.Is(ctx.Err(), context.DeadlineExceeded) {
+			w.Dispatcher.Update(func(now time.Time, r *router.Router) { r.Probed(now, b.replica, err == nil) })
 		}
 	}
-	return w.interval
+	return w.interval()
 }
 
 func (w *watcher) logChange() {
 	s := w.statusOf(w.backend)
-	if s.State == w.logged || s.State == Draining {
+	if s.State == w.logged || s.State == Draining || s.State == Drained {
 		return
 	}
-	log := w.log.With("replica", s.Name)
+	log := w.Log.With("replica", s.Name)
 	switch {
 	case s.State != Ready:
 		log.Warn("replica "+string(s.State), "cause", s.Problem)
@@ -187,10 +185,12 @@ func (w *watcher) logChange() {
 	w.logged = s.State
 }
 
-// offerOf needs the fleet's lock.
-func (f *Fleet) offerOf(b *Backend) router.Offer {
-	offer := router.Offer{ContextTokens: b.info.SlotTokens, CacheTokens: b.metrics.CacheTokens, Slots: b.info.Slots}
-	for _, model := range b.info.Models {
+func (k *contact) offer(c *config.Config) router.Offer {
+	offer := router.Offer{
+		Standby: standbyGroup(c, k.pool), Features: k.info.Kind.Features(),
+		ContextTokens: k.info.SlotTokens, CacheTokens: k.metrics.CacheTokens, Slots: k.info.Slots,
+	}
+	for _, model := range k.info.Models {
 		if model.Parent == "" {
 			offer.Models = append(offer.Models, model.ID)
 		} else {
@@ -199,21 +199,11 @@ func (f *Fleet) offerOf(b *Backend) router.Offer {
 		offer.Adapters = append(offer.Adapters, model.Aliases...)
 		offer.ContextTokens = max(offer.ContextTokens, model.ContextTokens)
 	}
-	if b.info.Unlisted {
-		for _, pool := range f.config.Pools {
-			if pool.Name == b.pool {
-				offer.Models = slices.Clone(pool.Models)
-			}
-		}
+	if k.info.Unlisted {
+		offer.Models = slices.Clone(poolNamed(c, k.pool).Models)
 		offer.AnyModel = len(offer.Models) == 0
 	}
 	return offer
-}
-
-func (f *Fleet) infoOf(b *Backend) engine.Info {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return b.info
 }
 
 func modelIDs(models []engine.Model) (ids []string) {

@@ -10,7 +10,9 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/netip"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -19,16 +21,21 @@ import (
 	"github.com/headway-gateway/headway/internal/dispatch"
 	"github.com/headway-gateway/headway/internal/fleet"
 	"github.com/headway-gateway/headway/internal/proxy"
+	"github.com/headway-gateway/headway/internal/redis"
 	"github.com/headway-gateway/headway/internal/telemetry"
-	"github.com/headway-gateway/headway/router"
+	"github.com/headway-gateway/headway/internal/tracing"
 )
 
 // Options are what a gateway needs beside its configuration.
 type Options struct {
 	// Log gets the log, and Stdout the access log if that is set to "-".
 	Log, Stdout io.Writer
-	// Tune, if set, may change the proxy's options. It is for tests.
-	Tune func(*proxy.Options)
+	// Load, if set, reads the configuration anew for a reload. An edit of File brings one about.
+	Load func() (config.Config, error)
+	File string
+	// Tune and LookUp, if set, may change the proxy's options and stand in for DNS. They are for tests.
+	Tune   func(*proxy.Options)
+	LookUp func(ctx context.Context, host string) ([]netip.Addr, error)
 }
 
 // A Gateway serves until Stop.
@@ -36,12 +43,23 @@ type Gateway struct {
 	// Addr and AdminAddr are where it listens.
 	Addr, AdminAddr string
 
-	config   config.Config
-	log      *slog.Logger
-	spools   []*telemetry.Spool
-	proxy    *proxy.Server
-	draining atomic.Bool
-	closers  []func()
+	options    Options
+	started    time.Time
+	logs       logs
+	log        *slog.Logger
+	recorder   *telemetry.Recorder
+	dispatcher *dispatch.Dispatcher
+	fleet      *fleet.Fleet
+	proxy      *proxy.Server
+	draining   atomic.Bool
+	closers    []func()
+
+	reloading sync.Mutex // held through a whole reload
+	stopped   bool       // guarded by reloading
+	applied   atomic.Pointer[applied]
+	refusal   atomic.Pointer[string]
+	tracer    atomic.Pointer[tracing.Tracer]
+	group     atomic.Pointer[redis.Group]
 }
 
 // Start checks the configuration, probes each backend once, and serves. A backend that is down is no error.
@@ -49,16 +67,14 @@ func Start(c config.Config, options Options) (_ *Gateway, err error) {
 	if err := c.Validate(); err != nil {
 		return nil, err
 	}
-	g := &Gateway{config: c}
+	g := &Gateway{options: options, started: time.Now(), recorder: telemetry.NewRecorder()}
 	defer func() {
 		if err != nil {
 			g.close()
 		}
 	}()
-	recorder, err := g.openLogs(options)
-	if err != nil {
-		return nil, err
-	}
+	g.log = g.logs.start(c.Log, options, g.recorder)
+	g.onClose(g.logs.close)
 	clients, err := g.listen(c.Listen, "--listen")
 	if err != nil {
 		return nil, err
@@ -69,42 +85,52 @@ func Start(c config.Config, options Options) (_ *Gateway, err error) {
 	}
 	g.Addr, g.AdminAddr = clients.Addr().String(), operators.Addr().String()
 
-	dispatcher := g.startDispatcher()
-	backends, err := fleet.New(c, dispatcher, g.log, recorder)
-	if err != nil {
+	g.startDispatcher()
+	g.recall(c.StateDir)
+	g.startFleet()
+	g.onClose(g.closeServices)
+	if err := g.apply(&c); err != nil {
 		return nil, err
 	}
-	g.onClose(backends.Close)
-
-	proxyOptions := proxy.Options{Config: c, Dispatcher: dispatcher, Table: backends.Table, Recorder: recorder, Log: g.log}
+	proxyOptions := proxy.Options{
+		Dispatcher: g.dispatcher, Settings: g.Config, Table: g.fleet.Table, Tracer: g.tracer.Load, Recorder: g.recorder, Log: g.log,
+	}
 	if options.Tune != nil {
 		options.Tune(&proxyOptions)
 	}
-	if g.proxy, err = proxy.Start(clients, proxyOptions); err != nil {
+	certificate := g.applied.Load().certificate
+	if g.proxy, err = proxy.Start(clients, certificate, proxyOptions); err != nil {
 		return nil, err
 	}
-	g.addGauges(recorder, dispatcher, backends)
-	g.startAdmin(operators, admin.API{Fleet: backends, Metrics: recorder.Registry, Draining: g.draining.Load})
+	g.recorder.Watch(g.vitals)
+	g.startAdmin(operators)
+	g.keepRemembering(c.StateDir)
+	g.watchFiles()
+	g.fleet.FollowDNS()
 
 	scheme := "http://"
-	if c.TLS.CertFile != "" {
+	if certificate != nil {
 		scheme = "https://"
 	}
 	g.log.Info("serving", "baseURL", scheme+g.Addr+"/v1", "admin", "http://"+g.AdminAddr, "policy", c.Policy)
 	return g, nil
 }
 
+// Config returns the configuration in force, which must not be changed.
+func (g *Gateway) Config() *config.Config { return g.fleet.Table().Config }
+
 // Stop drains. Readiness fails at once; requests are still taken for the delay, so that a load balancer
 // can notice; then open ones get the drain timeout. Ending ctx cuts all of that short.
 func (g *Gateway) Stop(ctx context.Context, delay time.Duration) {
 	g.draining.Store(true)
 	g.proxy.Drain()
-	g.log.Info("draining", "acceptingFor", delay, "thenWaitingUpTo", g.config.Timeouts.Drain)
+	timeout := g.Config().Timeouts.Drain
+	g.log.Info("draining", "acceptingFor", delay, "thenWaitingUpTo", timeout)
 	select {
 	case <-time.After(delay):
 	case <-ctx.Done():
 	}
-	ctx, cancel := context.WithTimeout(ctx, g.config.Timeouts.Drain)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	g.proxy.Shutdown(ctx)
 	g.log.Info("stopped")
@@ -130,30 +156,45 @@ func (g *Gateway) listen(address, flag string) (net.Listener, error) {
 	return listener, nil
 }
 
-func (g *Gateway) startDispatcher() *dispatch.Dispatcher {
-	c, clock := g.config, wallClock{time.NewTimer(time.Hour)}
-	dispatcher := dispatch.New(clock, dispatch.Options{
-		QueueLength: c.Limits.Queue, QueueTimeout: c.Timeouts.Queue,
-		Router: router.Options{
-			Policy: router.Policy(c.Policy), IndexBytes: int(c.Limits.PrefixIndex),
-			FreezeAfter: c.Health.FreezeAfter, EjectFor: c.Health.EjectFor,
-		},
-	})
+// background runs a loop until the gateway closes.
+func (g *Gateway) background(loop func(stop <-chan struct{})) {
 	stop := make(chan struct{})
-	go func() {
-		for ticks := time.Tick(dispatch.TickInterval); ; {
+	var running sync.WaitGroup
+	running.Go(func() { loop(stop) })
+	g.onClose(func() {
+		close(stop)
+		running.Wait()
+	})
+}
+
+// every does something again and again, until the gateway closes.
+func (g *Gateway) every(interval time.Duration, do func()) {
+	g.background(func(stop <-chan struct{}) {
+		for ticks := time.Tick(interval); ; {
 			select {
 			case <-ticks:
-				dispatcher.Tick()
-			case <-clock.release.C:
-				dispatcher.Release()
+				do()
 			case <-stop:
 				return
 			}
 		}
-	}()
-	g.onClose(func() { stop <- struct{}{} })
-	return dispatcher
+	})
+}
+
+func (g *Gateway) startDispatcher() {
+	clock := wallClock{time.NewTimer(time.Hour)}
+	g.dispatcher = dispatch.New(clock, dispatch.Options{})
+	g.every(dispatch.TickInterval, g.dispatcher.Tick)
+	g.background(func(stop <-chan struct{}) {
+		for {
+			select {
+			case <-clock.release.C:
+				g.dispatcher.Release()
+			case <-stop:
+				return
+			}
+		}
+	})
 }
 
 type wallClock struct{ release *time.Timer }
@@ -161,32 +202,26 @@ type wallClock struct{ release *time.Timer }
 func (wallClock) Now() time.Time          { return time.Now() }
 func (c wallClock) ReleaseAt(t time.Time) { c.release.Reset(time.Until(t)) }
 
-func (g *Gateway) addGauges(recorder *telemetry.Recorder, dispatcher *dispatch.Dispatcher, backends *fleet.Fleet) {
-	recorder.Replicas(backends.Statuses)
-	recorder.Gauge("queued_requests", "Requests waiting in the gateway's queue.", func() (n int) {
-		dispatcher.View(func(_ *router.Router, queued int) { n = queued })
-		return n
-	})
-	recorder.Gauge("prefix_index_bytes", "Memory of the prefix index.", func() (n int) {
-		dispatcher.View(func(r *router.Router, _ int) { n = r.IndexBytes() })
-		return n
-	})
-	recorder.Gauge("body_bytes", "Memory held by request bodies.", g.proxy.BodyBytes)
-	recorder.Gauge("client_connections", "Open client connections.", g.proxy.Connections)
-	recorder.Gauge("dropped_log_lines", "Log lines lost since the start, because their output was too slow or failed.", func() (n int) {
-		for _, spool := range g.spools {
-			n += spool.Dropped()
+func (g *Gateway) startFleet() {
+	options := fleet.Options{Dispatcher: g.dispatcher, Log: g.log, Records: g.recorder, LookUp: g.options.LookUp}
+	if options.LookUp == nil {
+		options.LookUp = func(ctx context.Context, host string) ([]netip.Addr, error) {
+			return net.DefaultResolver.LookupNetIP(ctx, "ip", host)
 		}
-		return n
-	})
+	}
+	g.fleet = fleet.New(options)
+	g.onClose(g.fleet.Close)
 }
 
-func (g *Gateway) startAdmin(listener net.Listener, api admin.API) {
-	var err error
-	if api.Token, err = admin.EnsureToken(g.config.StateDir); err != nil {
-		g.log.Warn("there is no admin token, so replicas cannot be added or removed; set --state-dir", "cause", err)
+func (g *Gateway) startAdmin(listener net.Listener) {
+	api := admin.API{
+		Fleet: g.fleet, History: &g.recorder.History, Metrics: g.recorder.Registry, Draining: g.draining.Load,
+		Status: g.status, SetPolicy: g.setPolicy, Loopback: listener.Addr().(*net.TCPAddr).IP.IsLoopback(),
 	}
-	api.Loopback = listener.Addr().(*net.TCPAddr).IP.IsLoopback()
+	var err error
+	if api.Token, err = admin.EnsureToken(g.Config().StateDir); err != nil {
+		g.log.Warn("there is no admin token, so nothing can be changed through the admin port; set --state-dir", "cause", err)
+	}
 	server := &http.Server{
 		Handler: api.Handler(), ErrorLog: slog.NewLogLogger(g.log.Handler(), slog.LevelWarn),
 		ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -51,17 +52,23 @@ func (b *syncBuffer) String() string {
 // A setup is a gateway about to start.
 type setup struct {
 	config.Config
-	tune func(*proxy.Options)
+	tune    func(*proxy.Options)
+	options gateway.Options
 }
 
 func over(mocks ...*mock) *setup {
 	s := &setup{Config: config.Default()}
 	s.Listen, s.Admin, s.Log.Access, s.Health.Interval = "127.0.0.1:0", "127.0.0.1:0", "-", 100*time.Millisecond
-	s.Pools = []config.Pool{{Name: "test"}}
-	for _, m := range mocks {
-		s.Pools[0].Backends = append(s.Pools[0].Backends, config.Backend{URL: m.URL + m.prefix})
-	}
+	s.Pools = []config.Pool{poolOf("test", mocks...)}
 	return s
+}
+
+func poolOf(name string, mocks ...*mock) config.Pool {
+	pool := config.Pool{Name: name}
+	for _, m := range mocks {
+		pool.Backends = append(pool.Backends, config.Backend{URL: m.URL + m.prefix})
+	}
+	return pool
 }
 
 func (s *setup) with(change func(*setup)) *setup {
@@ -79,16 +86,24 @@ type running struct {
 	scheme      string
 	api         admin.Client
 	log, access syncBuffer
+	next        atomic.Pointer[config.Config]
 	stopped     bool
 	wantsErrors bool
 }
 
 func (s *setup) start(t *testing.T) *running {
 	t.Helper()
-	s.StateDir = t.TempDir()
+	if s.StateDir == config.Default().StateDir {
+		s.StateDir = t.TempDir()
+	}
 	g := &running{t: t, scheme: "http", client: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 64}}}
 	var err error
-	if g.Gateway, err = gateway.Start(s.Config, gateway.Options{Log: &g.log, Stdout: &g.access, Tune: s.tune}); err != nil {
+	options := s.options
+	if options.Log, options.Stdout, options.Tune = &g.log, &g.access, s.tune; options.Load == nil {
+		options.Load = func() (config.Config, error) { return *g.next.Load(), nil }
+	}
+	g.next.Store(&s.Config)
+	if g.Gateway, err = gateway.Start(s.Config, options); err != nil {
 		t.Fatal(err)
 	}
 	token, _ := admin.ReadToken(s.StateDir)
@@ -104,6 +119,21 @@ func (s *setup) start(t *testing.T) *running {
 		}
 	})
 	return g
+}
+
+// reload applies a changed copy of the configuration in force. The change must replace lists, not edit them.
+func (g *running) reload(change func(*config.Config)) error {
+	next := *g.Config()
+	change(&next)
+	g.next.Store(&next)
+	return g.Reload()
+}
+
+func (g *running) mustReload(change func(*config.Config)) {
+	g.t.Helper()
+	if err := g.reload(change); err != nil {
+		g.t.Fatal(err)
+	}
 }
 
 func (g *running) stop() {
@@ -164,6 +194,8 @@ type reply struct {
 	err    error
 }
 
+func (r reply) id() string { return r.header.Get("X-Headway-Request-Id") }
+
 func (r reply) replica() string { return r.header.Get("X-Headway-Replica") }
 
 func (g *running) open(ctx context.Context, method, path, body string, header ...string) (*http.Response, error) {
@@ -208,10 +240,10 @@ func (g *running) ok(body string, header ...string) reply {
 }
 
 // background posts a request, and returns where its reply will come and a way to hang up.
-func (g *running) background(body string) (<-chan reply, func()) {
+func (g *running) background(body string, header ...string) (<-chan reply, func()) {
 	ctx, cancel := context.WithCancel(g.t.Context())
 	done := make(chan reply, 1)
-	go func() { done <- read(g.open(ctx, http.MethodPost, chatPath, body)) }()
+	go func() { done <- read(g.open(ctx, http.MethodPost, chatPath, body, header...)) }()
 	return done, cancel
 }
 
@@ -267,7 +299,7 @@ func (g *running) awaitMetric(want float64, name string, labels ...string) {
 
 func (g *running) awaitIdle() {
 	g.t.Helper()
-	for _, gauge := range []string{"replica_in_flight_requests", "queued_requests", "body_bytes"} {
+	for _, gauge := range []string{"replica_in_flight_requests", "queued_requests", "body_bytes", "resume_bytes"} {
 		g.awaitMetric(0, gauge)
 	}
 }
@@ -299,7 +331,7 @@ func (g *running) logged(r reply) (found accessLine) {
 	g.t.Helper()
 	eventually(g.t, "the request is in the access log", func() bool {
 		for line := range strings.Lines(g.access.String()) {
-			if json.Unmarshal([]byte(line), &found) == nil && found.ID == r.header.Get("X-Headway-Request-Id") {
+			if json.Unmarshal([]byte(line), &found) == nil && found.ID == r.id() {
 				return true
 			}
 		}

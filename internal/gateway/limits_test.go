@@ -205,7 +205,7 @@ func TestAPanicFailsOneRequest(t *testing.T) {
 		}
 	}).start(t)
 	g.wantsErrors = true
-	for _, lookups := range []int32{1, 2} { // before the lease, and with it
+	for _, lookups := range []int32{1, 2, 3, 4} { // before the lease, and with it
 		untilPanic.Store(lookups)
 		wantError(t, g.post(chat("hi")), http.StatusInternalServerError, "internal_error", "bug")
 		g.ok(chat("hi"))

@@ -47,7 +47,7 @@ func TestABackendsKeyGoesWithEveryCallAndIsNeverLogged(t *testing.T) {
 		t.Errorf("the backend got %v, and its status is %+v", a.last().Header, g.status(a))
 	}
 	g.logged(r)
-	shown := g.log.String() + g.access.String() + g.adminPage(admin.ReplicasPath).body + g.adminPage("/metrics").body
+	shown := g.log.String() + g.access.String() + g.adminPage("/api/v1/replicas").body + g.adminPage("/metrics").body
 	if strings.Contains(shown, "secret") || strings.Contains(shown, "private") {
 		t.Errorf("a key or a prompt is in:\n%s", shown)
 	}
@@ -217,7 +217,7 @@ func TestTheAdminPortGuardsChanges(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
-	request, _ := http.NewRequestWithContext(context.Background(), http.MethodGet, "http://"+g.AdminAddr+admin.ReplicasPath, nil)
+	request, _ := http.NewRequestWithContext(context.Background(), http.MethodGet, "http://"+g.AdminAddr+"/api/v1/replicas", nil)
 	request.Host = net.JoinHostPort("rebound.example", "9090")
 	if r := read(g.client.Do(request)); r.status != http.StatusForbidden {
 		t.Errorf("a foreign Host got %+v", r)

@@ -6,12 +6,12 @@ import (
 	"errors"
 	"net/http"
 	"os"
-	"sync"
 	"time"
 
 	"github.com/headway-gateway/headway/internal/engine"
 	"github.com/headway-gateway/headway/internal/fleet"
 	"github.com/headway-gateway/headway/internal/openai"
+	"github.com/headway-gateway/headway/internal/telemetry"
 	"github.com/headway-gateway/headway/internal/upstream"
 	"github.com/headway-gateway/headway/router"
 )
@@ -42,33 +42,38 @@ type attempt struct {
 	patience   time.Duration
 }
 
+var (
+	clientGone = &failure{err: errClientGone, ending: router.Abandoned}
+	frozen     = &failure{err: errFrozen, ending: router.Failed, retry: true}
+	yielded    = &failure{
+		err:    openai.Errorf(http.StatusServiceUnavailable, "yielded", "The request made way for one of higher priority."),
+		ending: router.Abandoned, retry: true,
+	}
+)
+
 // attempt sends the request to its leased replica and relays the answer.
-func (x *exchange) attempt(ctx context.Context) *failure {
+func (x *exchange) attempt(ctx context.Context) (failed *failure) {
 	a := attempt{exchange: x, ctx: ctx, lease: x.ticket.Lease, sentAt: time.Now(), atMostOnce: x.request.Background}
 	a.endpoint = x.Table().Endpoint(a.lease.Replica())
-	x.record.Attempts++
-	x.record.Replica, x.record.Predicted = a.lease.Replica().Name(), a.sentAt.Sub(x.arrived)+a.lease.PredictedTTFT()
+	a.noteStart()
+	defer func() { a.noteEnd(failed) }()
 
-	a.waitingFor, a.patience = "timeouts.response", x.Config.Timeouts.Response
+	a.waitingFor, a.patience = "timeouts.response", x.config.Timeouts.Response
 	if x.ticket.Streamed {
-		a.waitingFor, a.patience = "timeouts.firstToken", x.Config.Timeouts.FirstToken
+		a.waitingFor, a.patience = "timeouts.firstToken", x.config.Timeouts.FirstToken
+	}
+	if x.ticket.Streamed || x.ticket.CanYield {
 		var cancel context.CancelCauseFunc
 		a.ctx, cancel = context.WithCancelCause(ctx)
 		defer cancel(nil)
-		x.stuck.notify(cancel)
+		x.interrupt.notify(cancel)
 	}
-
-	// llama.cpp accounts for every stream unasked, and asking would move its timings into the dropped event.
-	a.dropUsage = x.route.UsageOnRequest && x.request.Stream && !x.request.WantsUsage && a.endpoint.Engine != engine.LlamaCpp
-	edits := openai.Edits{AskUsage: a.dropUsage}
-	if x.request.Model != x.ticket.Model {
-		edits.Model = x.ticket.Model
-	}
-	x.writeRequest(a.endpoint.Target, edits)
+	x.writeRequest(a.endpoint.Target, a.edits())
 
 	var err error
 	a.reply, err = a.endpoint.Conns.Do(a.ctx, upstream.Request{
-		Parts: x.parts, Deadline: a.sentAt.Add(a.patience), AtMostOnce: a.atMostOnce || x.record.Attempts > 1,
+		Parts: x.parts, ConnectTimeout: x.config.Timeouts.Connect, Deadline: a.sentAt.Add(a.patience),
+		AtMostOnce: a.atMostOnce || len(x.record.Attempts) > 1,
 	})
 	if err != nil {
 		return a.broken(err)
@@ -77,16 +82,59 @@ func (x *exchange) attempt(ctx context.Context) *failure {
 	return a.relay()
 }
 
+func (a *attempt) edits() openai.Edits {
+	// llama.cpp accounts for every stream unasked, and asking would move its timings into the dropped event.
+	a.dropUsage = a.route.UsageOnRequest && a.request.Stream && !a.request.WantsUsage && a.endpoint.Engine != engine.LlamaCpp
+	edits := openai.Edits{AskUsage: a.dropUsage, DropPriority: a.caller.Tenant != nil}
+	if a.request.Model != a.ticket.Model {
+		edits.Model = a.ticket.Model
+	}
+	if a.ticket.Needs&router.Salting != 0 {
+		edits.Salt = a.caller.Salt
+	}
+	if a.answer.begun() {
+		edits.Continue = &a.answer.Transcript
+	}
+	return edits
+}
+
+func (a *attempt) noteStart() {
+	r := &a.record
+	if r.Replica = a.lease.Replica().Name(); !a.answer.begun() {
+		r.Predicted = a.sentAt.Sub(r.Arrived) + a.lease.PredictedTTFT()
+	}
+	r.Attempts = append(r.Attempts, telemetry.Attempt{
+		Replica: r.Replica, Engine: string(a.endpoint.Engine), Model: a.ticket.Model, Queued: a.queued, Sent: a.sentAt,
+		Predicted: a.lease.PredictedTTFT(), Decision: a.lease.Decision(),
+	})
+}
+
+func (a *attempt) noted() *telemetry.Attempt { return &a.record.Attempts[len(a.record.Attempts)-1] }
+
+func (a *attempt) noteEnd(failed *failure) {
+	if a.noted().Duration = time.Since(a.sentAt); failed != nil {
+		a.noted().Error, a.noted().Cause = failed.err.Code, failed.err.Message
+	}
+}
+
+// interrupted returns the failure for a cause that ended the attempt from outside.
+func interrupted(cause *openai.Error) *failure {
+	for _, f := range []*failure{frozen, yielded, clientGone} {
+		if f.err == cause {
+			return f
+		}
+	}
+	return &failure{err: cause, ending: router.Abandoned}
+}
+
 // broken judges a connection that failed, by how far the request had got.
 func (a *attempt) broken(err error) *failure {
 	name := a.lease.Replica().Name()
 	dial, unsent := errors.AsType[upstream.DialError](err)
 	_, partlySent := errors.AsType[upstream.SendError](err)
 	switch {
-	case a.ctx.Err() != nil && causeOf(a.ctx) == errFrozen:
-		return &failure{err: errFrozen, ending: router.Failed, retry: true}
 	case a.ctx.Err() != nil:
-		return &failure{err: causeOf(a.ctx), ending: router.Abandoned}
+		return interrupted(causeOf(a.ctx))
 	case unsent && dial.OursToMend():
 		return &failure{
 			err:    openai.Errorf(http.StatusServiceUnavailable, "gateway_overloaded", "The gateway cannot open another connection: %v.", err),
@@ -154,8 +202,12 @@ func (a *attempt) judge() *failure {
 }
 
 func (x *exchange) noteFailure(f *failure) {
-	if f.ending != router.Abandoned {
-		x.Recorder.FailedAttempt(x.record.Replica, f.err.Code)
+	if f == yielded {
+		x.Recorder.Yielded(x.record.Model)
+	} else if f.ending != router.Abandoned {
+		if x.scratch != nil { // or else it counts as a cut stream
+			x.Recorder.FailedAttempt(x.record.Replica, f.err.Code)
+		}
 		x.warn("attempt failed", "id", x.record.ID, "replica", x.record.Replica, "cause", f.err.Message)
 	}
 }
@@ -166,33 +218,4 @@ func (x *exchange) passOn(f *failure) *openai.Error {
 		return nil
 	}
 	return f.err
-}
-
-// A stuckSignal cancels the current attempt, even if it is raised before the attempt has started.
-type stuckSignal struct {
-	mu     sync.Mutex
-	raised bool
-	cancel context.CancelCauseFunc
-}
-
-func (s *stuckSignal) reset() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.raised, s.cancel = false, nil
-}
-
-func (s *stuckSignal) notify(cancel context.CancelCauseFunc) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.cancel = cancel; s.raised {
-		cancel(errFrozen)
-	}
-}
-
-func (s *stuckSignal) raise() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.raised = true; s.cancel != nil {
-		s.cancel(errFrozen)
-	}
 }

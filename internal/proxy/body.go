@@ -27,11 +27,8 @@ const (
 	maxZstdWindow = 32 << 20
 )
 
-// A budget bounds the memory of all request bodies together.
-type budget struct {
-	limit int64
-	used  atomic.Int64
-}
+// A budget bounds some memory of all requests together.
+type budget struct{ limit, used atomic.Int64 }
 
 // A hold is one request's part of the budget.
 type hold struct {
@@ -42,7 +39,7 @@ type hold struct {
 
 // resize reports whether the hold could be brought to that size. Shrinking always works.
 func (h *hold) resize(size int) bool {
-	limit, growth := h.budget.limit, int64(size-h.bytes)
+	limit, growth := h.budget.limit.Load(), int64(size-h.bytes)
 	if size > largeBody {
 		limit -= limit / 4
 	}
@@ -73,7 +70,7 @@ func (p *pace) due(n int) bool {
 
 // readAll reads a body under the size cap, paying for memory before taking it. The expected size may be wrong.
 func (s *Server) readAll(from io.Reader, expected int, h *hold) ([]byte, error) {
-	limit, base := int(s.Config.Limits.Body), h.bytes
+	limit, base := int(s.Settings().Limits.Body), h.bytes
 	var body []byte
 	for {
 		if len(body) == cap(body) {

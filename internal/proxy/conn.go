@@ -76,7 +76,7 @@ type conn struct {
 
 func (s *Server) newConn(tcp *net.TCPConn) *conn {
 	c := &conn{server: s, tcp: tcp, body: hold{budget: &s.bodies}}
-	c.Conn = socket.Wrap(tcp, s.Config.Timeouts.Write)
+	c.Conn = socket.Wrap(tcp, s.Settings().Timeouts.Write)
 	c.ctx, c.cancel = context.WithCancelCause(s.ctx)
 	if s.watcher != nil {
 		c.unwatch, _ = s.watcher.Watch(tcp, c.hungUp) // without it, the portable way steps in
@@ -95,13 +95,14 @@ func (c *conn) negotiate() (isHTTP2 bool, err error) {
 	} else if err := c.fill(); err != nil {
 		return false, err
 	}
-	_ = c.SetReadDeadline(time.Now().Add(c.server.Config.Timeouts.Read))
+	_ = c.SetReadDeadline(time.Now().Add(c.server.Settings().Timeouts.Read))
 	if c.unread[0] == tlsHandshakeByte {
-		if c.server.tls == nil {
+		settings := c.server.tls.Load()
+		if settings == nil {
 			return false, errors.New("TLS is not set up")
 		}
 		cleartext := c.readAhead
-		secured := tls.Server(&cleartext, c.server.tls)
+		secured := tls.Server(&cleartext, settings)
 		c.readAhead, c.secure = readAhead{Conn: secured}, true
 		err = secured.Handshake()
 		isHTTP2 = secured.ConnectionState().NegotiatedProtocol == "h2"
@@ -125,7 +126,7 @@ func (c *conn) Read(p []byte) (int, error) {
 		return n, err
 	}
 	if c.pace.due(n) {
-		_ = c.SetReadDeadline(time.Now().Add(c.server.Config.Timeouts.Read))
+		_ = c.SetReadDeadline(time.Now().Add(c.server.Settings().Timeouts.Read))
 	}
 	// fasthttp leaves without calling its ErrorHandler on some errors, and the body's reservation would leak.
 	if err != nil {

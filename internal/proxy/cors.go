@@ -14,7 +14,7 @@ var (
 
 // allowedOrigin returns the request's origin if CORS allows it, and else nil.
 func (x *exchange) allowedOrigin() []byte {
-	for _, allowed := range x.Config.CORS.Origins {
+	for _, allowed := range x.config.CORS.Origins {
 		if origin := x.header.get("Origin"); allowed == "*" || bytes.EqualFold(origin, []byte(allowed)) {
 			return origin
 		}
@@ -23,7 +23,7 @@ func (x *exchange) allowedOrigin() []byte {
 }
 
 func (x *exchange) appendCORS(fields []field) []field {
-	if len(x.Config.CORS.Origins) > 0 {
+	if len(x.config.CORS.Origins) > 0 {
 		fields = append(fields, varyOrigin)
 	}
 	if origin := x.allowedOrigin(); origin != nil {

@@ -6,14 +6,15 @@ import (
 	"encoding/hex"
 	"math/rand/v2"
 	"net/http"
-	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"github.com/headway-gateway/headway/config"
 	"github.com/headway-gateway/headway/internal/dispatch"
 	"github.com/headway-gateway/headway/internal/openai"
 	"github.com/headway-gateway/headway/internal/telemetry"
+	"github.com/headway-gateway/headway/internal/tracing"
 	"github.com/headway-gateway/headway/kvtier"
 	"github.com/headway-gateway/headway/router"
 )
@@ -22,21 +23,25 @@ import (
 // first token and finish, and every outcome reaches finish.
 type exchange struct {
 	*Server
-	*scratch // nil once the answer has begun
+	*scratch                // nil while the answer flows
+	config   *config.Config // as it was when the request arrived
 	method   string
 	target   string
 	secure   bool
 	hold     *hold
 	route    *openai.Route
-	arrived  time.Time
 	out      responder
 	http1    http1Client
+	caller   caller
+	answer   *resumable // nil unless the answer may be continued
 
-	ticket dispatch.Ticket
-	ready  chan struct{}
-	stuck  stuckSignal
-	ending router.Ending
-	record telemetry.Record
+	ticket    dispatch.Ticket
+	ready     chan struct{}
+	interrupt interrupt
+	detoured  []router.Target // those that it was meant for before
+	ending    router.Ending
+	record    telemetry.Record
+	trace     *tracing.Trace
 }
 
 // scratch is what a request needs only while it can still be retried. A long stream does without it.
@@ -45,6 +50,7 @@ type scratch struct {
 	header  header // the request's
 	request openai.Request
 	hasher  kvtier.Hasher
+	queued  time.Duration // for the present attempt
 	// What is sent to a replica, and what is kept back of its answer.
 	head  []byte
 	parts [][]byte
@@ -59,8 +65,8 @@ var (
 
 func (s *Server) newExchange(body *hold, secure bool) *exchange {
 	x := exchanges.Get().(*exchange)
-	x.Server, x.scratch, x.hold, x.secure = s, scratches.Get().(*scratch), body, secure
-	x.arrived, x.ending = time.Now(), router.Abandoned
+	x.Server, x.scratch, x.config, x.hold, x.secure = s, scratches.Get().(*scratch), s.Settings(), body, secure
+	x.record.Arrived, x.ending = time.Now(), router.Abandoned
 	var id [8]byte
 	binary.LittleEndian.PutUint64(id[:], rand.Uint64())
 	x.record.ID = "req_" + hex.EncodeToString(id[:])
@@ -76,6 +82,7 @@ func (x *exchange) serve(ctx context.Context) {
 		x.finish(failure)
 	}()
 	x.out.own = x.ownFields()
+	x.beginTrace()
 	failure = x.run(ctx)
 }
 
@@ -87,9 +94,8 @@ func (x *exchange) refuse(refusal *openai.Error) {
 
 // run returns nil once it has given an answer, even if that is a replica's error.
 func (x *exchange) run(ctx context.Context) *openai.Error {
-	path, _, _ := strings.Cut(x.target, "?")
 	switch {
-	case x.Config.TLS.Only && !x.secure:
+	case x.config.TLS.Only && !x.secure:
 		return errNeedsTLS
 	case !x.wellFormed():
 		return errMalformed
@@ -97,14 +103,17 @@ func (x *exchange) run(ctx context.Context) *openai.Error {
 		return x.errOrigin()
 	case x.method == http.MethodOptions && x.header.get("Access-Control-Request-Method") != nil:
 		return x.answerPreflight()
-	case path == modelsPath || strings.HasPrefix(path, modelsPath+"/"):
+	}
+	if err := x.identify(); err != nil {
+		return err
+	} else if path := x.path(); path == modelsPath || strings.HasPrefix(path, modelsPath+"/") {
 		return x.answerModels(path)
 	}
-	if err := x.parse(ctx, path); err != nil {
+	if err := x.parse(ctx); err != nil {
 		return err
 	}
 	if x.request.Stream {
-		x.out.pingEvery(x.Config.Timeouts.Ping)
+		x.out.pingEvery(x.config.Timeouts.Ping)
 	}
 	for {
 		if err := x.acquire(ctx); err != nil {
@@ -113,111 +122,75 @@ func (x *exchange) run(ctx context.Context) *openai.Error {
 		failed := x.attempt(ctx)
 		if failed == nil {
 			return nil
+		} else if again, err := x.recover(ctx, failed); !again {
+			return err
 		}
-		x.ending = failed.ending
-		if x.scratch == nil || ctx.Err() != nil { // it had begun, or nobody waits for it
-			return failed.err
-		}
-		x.noteFailure(failed)
-		if !failed.retry || !x.Dispatcher.Retry(&x.ticket, failed.ending, failed.tooLong) {
-			return x.passOn(failed)
-		}
-		x.ending = router.Abandoned
 	}
 }
 
-// parse fills in the ticket.
-func (x *exchange) parse(ctx context.Context, path string) (err *openai.Error) {
-	var responseID string
-	if x.route, responseID, err = openai.FindRoute(x.method, path); err != nil {
-		return err
-	}
-	x.record.Route = x.route.Name
-	if responseID != "" {
-		x.body = nil
-		return x.findOwner(responseID)
-	}
-	if err := x.scanBody(ctx); err != nil {
-		return err
-	}
-
-	table, q := x.Table(), &x.ticket.Request
-	if q.Model, err = table.Resolve(x.request.Model); err != nil {
-		return err
-	}
-	if x.record.Stream = x.request.Stream; table.Knows(q.Model) {
-		x.record.Model = q.Model
-	}
-	q.PromptTokens, q.MaxTokens = x.request.TokenIDs(), x.request.MaxTokens
-	if x.route.Generates {
-		q.PromptBytes = x.request.Digest(&x.hasher, q.Model, "")
-		q.Prefix, q.Streamed = x.hasher.Prefix(), x.request.Stream
-		if x.Recorder.Tracing() {
-			x.record.Arrived, x.record.PromptBytes, x.record.Prefix = x.arrived, q.PromptBytes, slices.Clone(q.Prefix)
-		}
-	} else {
-		q.PromptBytes = x.request.Digest(nil, q.Model, "")
-	}
-	if x.route.Stores && x.request.PreviousResponse != "" {
-		q.Prefix = nil // the engine puts a history that we cannot see in front
-		return x.findOwner(x.request.PreviousResponse)
-	}
-	return nil
-}
-
-func (x *exchange) scanBody(ctx context.Context) (failure *openai.Error) {
-	if encoding := x.header.get("Content-Encoding"); len(encoding) > 0 {
-		if x.body, failure = x.decompress(ctx, x.body, string(encoding), x.hold); failure != nil {
-			return failure
-		}
-	}
-	var err error
-	if contentType := x.header.get("Content-Type"); x.route.TakesForms && hasPrefixFold(contentType, "multipart/form-data") {
-		err = x.request.ScanForm(x.body, string(contentType))
-	} else {
-		err = x.request.Scan(x.body)
-	}
-	if err != nil {
-		return errInvalidBody(err)
-	}
-	return nil
-}
-
-func (x *exchange) findOwner(responseID string) *openai.Error {
-	if x.ticket.Owner = x.Table().Owner(x.Dispatcher.Owner(responseID).Replica); x.ticket.Owner == nil {
-		return openai.Errorf(http.StatusNotFound, "response_not_found",
-			"No replica is known to hold the response %q. It was not made through this gateway, or its replica is gone.", responseID)
-	}
-	return nil
+func (x *exchange) path() string {
+	path, _, _ := strings.Cut(x.target, "?")
+	return path
 }
 
 // acquire waits for a lease.
 func (x *exchange) acquire(ctx context.Context) *openai.Error {
-	x.ticket.Caller = x
-	x.stuck.reset()
-	if !x.Dispatcher.Submit(&x.ticket) {
-		queuedAt := time.Now()
-		defer func() { x.record.Queued += time.Since(queuedAt) }()
-		select {
-		case <-x.ready:
-		case <-ctx.Done():
+	x.ticket.Caller, x.ending, x.queued = x, router.Abandoned, 0
+	x.interrupt.reset()
+	for {
+		if !x.Dispatcher.Submit(&x.ticket) && !x.wait(ctx) {
 			return causeOf(ctx)
+		} else if x.ticket.Err == nil {
+			return nil
+		} else if !x.detour(x.ticket.Err) {
+			return x.refusal(x.ticket.Err)
 		}
 	}
-	if x.ticket.Err != nil {
-		return x.refusal(x.ticket.Err)
+}
+
+func (x *exchange) wait(ctx context.Context) (ready bool) {
+	since := time.Now()
+	select {
+	case <-x.ready:
+		ready = true
+	case <-ctx.Done():
 	}
-	return nil
+	waited := time.Since(since)
+	x.queued, x.record.Queued = x.queued+waited, x.record.Queued+waited
+	return ready
+}
+
+// recover decides what follows a failed attempt: another, or an end with that error.
+func (x *exchange) recover(ctx context.Context, failed *failure) (again bool, _ *openai.Error) {
+	if x.ending = failed.ending; ctx.Err() != nil || failed == clientGone {
+		return false, failed.err
+	}
+	x.noteFailure(failed)
+	if x.scratch == nil { // the answer had begun
+		if resumed, err := x.resume(failed); !resumed {
+			return false, err
+		}
+	} else if !failed.retry {
+		return false, x.passOn(failed)
+	}
+	if failed == yielded {
+		x.Dispatcher.Requeue(&x.ticket)
+		return true, nil
+	}
+	if x.Dispatcher.Retry(&x.ticket, failed.ending, failed.tooLong) || !failed.tooLong && x.detour(failed.err) {
+		return true, nil
+	}
+	return false, x.passOn(failed)
 }
 
 // Ready is for the dispatcher.
 func (x *exchange) Ready() { x.ready <- struct{}{} }
 
 // Stuck is for the dispatcher.
-func (x *exchange) Stuck() { x.stuck.raise() }
+func (x *exchange) Stuck() { x.interrupt.raise(errFrozen) }
 
-// Yield is for the dispatcher. No request offers to.
-func (x *exchange) Yield() {}
+// Yield is for the dispatcher.
+func (x *exchange) Yield() { x.interrupt.raise(yielded.err) }
 
 // releaseRequest gives back the body and all else that only a retry would need.
 func (x *exchange) releaseRequest() {
@@ -241,9 +214,10 @@ func (x *exchange) releaseRequest() {
 // finish releases the load, trains the router, reports any failure, and logs. The exchange must not be
 // touched afterwards.
 func (x *exchange) finish(failure *openai.Error) {
-	x.finishLease()
+	x.finishLease(router.Usage{})
+	x.endResuming(failure)
 	if failure != nil {
-		x.record.Error = failure.Code
+		x.record.Error, x.record.Cause = failure.Code, failure.Message
 		x.out.fail(failure, x.route != nil && x.route.TypedEvents, x.record.Replica)
 		if failure != errClientGone {
 			x.warn("request failed", "id", x.record.ID, "status", failure.Status, "code", failure.Code, "cause", failure.Message)
@@ -251,8 +225,9 @@ func (x *exchange) finish(failure *openai.Error) {
 	}
 	x.out.close()
 	x.releaseRequest()
-	x.record.Status, x.record.Duration = x.out.status, time.Since(x.arrived)
+	x.record.Status, x.record.Duration = x.out.status, time.Since(x.record.Arrived)
 	x.Recorder.Finish(&x.record)
+	x.endTrace()
 
 	// A ping's timer may still fire, and a ticket that left the queue by itself has signalled unheard.
 	if x.out.pinger == nil && len(x.ready) == 0 {
@@ -261,9 +236,11 @@ func (x *exchange) finish(failure *openai.Error) {
 	}
 }
 
-func (x *exchange) finishLease() {
+// finishLease also settles the tenant's account. Calls after the first do nothing.
+func (x *exchange) finishLease(usage router.Usage) {
 	if x.ticket.Caller != nil {
-		x.Dispatcher.Finish(&x.ticket, x.ending, x.record.Usage)
+		x.Dispatcher.Finish(&x.ticket, x.ending, usage)
 		x.ticket.Caller = nil
 	}
+	x.settle()
 }

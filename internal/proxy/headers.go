@@ -16,11 +16,11 @@ type field = upstream.Field
 func newField(name, value string) field { return field{Name: []byte(name), Value: []byte(value)} }
 
 var (
-	jsonType     = newField("Content-Type", "application/json")
-	eventsType   = newField("Content-Type", "text/event-stream")
-	noCache      = newField("Cache-Control", "no-cache")
-	noBuffering  = newField("X-Accel-Buffering", "no") // for an nginx in front
-	retryShortly = newField("Retry-After", "1")
+	jsonType    = newField("Content-Type", "application/json")
+	eventsType  = newField("Content-Type", "text/event-stream")
+	noCache     = newField("Cache-Control", "no-cache")
+	noBuffering = newField("X-Accel-Buffering", "no") // for an nginx in front
+	wantsKey    = newField("WWW-Authenticate", "Bearer")
 
 	requestIDName = []byte("X-Headway-Request-Id")
 	replicaName   = []byte("X-Headway-Replica")
@@ -36,6 +36,22 @@ type header struct {
 func (h *header) emptied() header { return header{h.fields[:0], h.text[:0]} }
 
 func (h *header) get(name string) []byte { return (&upstream.Head{Fields: h.fields}).Get(name) }
+
+// first returns the value of the first of those names that it has.
+func (h *header) first(names []string) []byte {
+	for _, name := range names {
+		if value := h.get(name); value != nil {
+			return value
+		}
+	}
+	return nil
+}
+
+func (h *header) addAll(fields []field) {
+	for _, f := range fields {
+		h.add(f.Name, f.Value)
+	}
+}
 
 func (h *header) add(name, value []byte) {
 	start := len(h.text)
@@ -85,7 +101,9 @@ func (x *exchange) writeRequest(target upstream.Target, edits openai.Edits) {
 	for _, f := range x.header.fields {
 		switch {
 		case !isEndToEnd(f, connection) || f.IsAny(droppedFromRequests):
-		case target.Key != "" && (f.Is("Authorization") || f.Is("X-Api-Key")):
+		case (target.Key != "" || x.caller.Tenant != nil) && f.IsAny(keyFields):
+		case x.caller.Tenant != nil && (f.IsAny(objectiveFields) || f.IsAny(fairnessFields)): // or a picker behind us would obey them
+		case x.replacesTraceField(f):
 		case originAllowed && f.Is("Origin"): // or the engine applies its own list too
 		default:
 			head = append(append(append(append(head, "\r\n"...), f.Name...), ": "...), f.Value...)
@@ -93,6 +111,9 @@ func (x *exchange) writeRequest(target upstream.Target, edits openai.Edits) {
 	}
 	if target.Key != "" {
 		head = append(append(head, "\r\nAuthorization: Bearer "...), target.Key...)
+	}
+	if x.trace != nil {
+		head = append(append(head, "\r\nTraceparent: "...), x.trace.Attempt()...)
 	}
 
 	x.parts = x.request.Body(append(x.parts[:0], nil), edits)

@@ -23,10 +23,10 @@ func (s *Server) newHTTP1() *fasthttp.Server {
 		ConnState:      s.trackHTTP1,
 		Logger:         silent{},
 
-		Concurrency:        s.Config.Limits.Connections,
+		Concurrency:        s.Settings().Limits.Connections,
 		ReadBufferSize:     maxHeaderBytes,
-		MaxRequestBodySize: int(s.Config.Limits.Body),
-		ReadTimeout:        s.Config.Timeouts.Read,
+		MaxRequestBodySize: int(s.Settings().Limits.Body),
+		ReadTimeout:        s.Settings().Timeouts.Read,
 		IdleTimeout:        idleTimeout,
 		// Buffers go back to their pools while a request waits or streams.
 		ReduceMemoryUsage:            true,
@@ -84,7 +84,7 @@ func (s *Server) newHTTP1Exchange(ctx *fasthttp.RequestCtx) *exchange {
 func (s *Server) expectBody(ctx *fasthttp.RequestCtx) int {
 	c := ctx.Conn().(*conn)
 	s.reservations.claim(&ctx.Request.Header, c)
-	if size := ctx.Request.Header.ContentLength(); size > int(s.Config.Limits.Body) || c.body.short && c.body.bytes == 0 {
+	if size := ctx.Request.Header.ContentLength(); size > int(s.Settings().Limits.Body) || c.body.short && c.body.bytes == 0 {
 		s.refuseHTTP1(ctx, fasthttp.ErrBodyTooLarge)
 		return ctx.Response.StatusCode()
 	}
@@ -95,9 +95,12 @@ func (s *Server) refuseHTTP1(ctx *fasthttp.RequestCtx, err error) {
 	c := ctx.Conn().(*conn)
 	s.reservations.claim(&ctx.Request.Header, c)
 	var refusal *openai.Error
+	_, allowed := findCaller(s.Table().Tenants, ctx.Request.Header.Peek)
 	switch _, headerTooLarge := errors.AsType[*fasthttp.ErrSmallBuffer](err); {
 	case headerTooLarge:
 		refusal = errHeaderSize
+	case errors.Is(err, fasthttp.ErrBodyTooLarge) && !allowed:
+		refusal = errUnknownKey
 	case errors.Is(err, fasthttp.ErrBodyTooLarge) && c.body.short:
 		refusal = s.errBodyMemory()
 	case errors.Is(err, fasthttp.ErrBodyTooLarge):
@@ -123,16 +126,18 @@ type reservations struct {
 // reserveBody runs before fasthttp allocates the announced size.
 func (s *Server) reserveBody(header *fasthttp.RequestHeader) (config fasthttp.RequestConfig) {
 	const small = 16 << 10 // paid for on arrival; less than the connection's own buffers
-	size, limit := header.ContentLength(), int(s.Config.Limits.Body)
+	size, limit := header.ContentLength(), int(s.Settings().Limits.Body)
 	chunked := size == -1
-	if !chunked && size <= small || size > limit {
+	if config.MaxRequestBodySize = limit; !chunked && size <= small || size > limit {
 		return config
 	}
 	if chunked {
 		size = limit
 	}
 	h := hold{budget: &s.bodies}
-	if h.short = !h.resize(bufferSize(size)); h.short {
+	if _, allowed := findCaller(s.Table().Tenants, header.Peek); !allowed { // a stranger gets no memory
+		h.short, config.MaxRequestBodySize = true, 1
+	} else if h.short = !h.resize(bufferSize(size)); h.short {
 		config.MaxRequestBodySize = 1
 		if chunked && limit > largeBody && h.resize(largeBody) {
 			config.MaxRequestBodySize = largeBody

@@ -36,7 +36,7 @@ func (s *Server) startHTTP2() *http2Server {
 			return context.WithValue(ctx, connKey{}, c.(http2Conn).owner)
 		},
 		ErrorLog:          slog.NewLogLogger(s.Log.Handler(), slog.LevelDebug),
-		ReadHeaderTimeout: s.Config.Timeouts.Read,
+		ReadHeaderTimeout: s.Settings().Timeouts.Read,
 		IdleTimeout:       idleTimeout,
 		MaxHeaderBytes:    4 * maxHeaderBytes, // above our own limit, whose error is in JSON
 	}
@@ -84,7 +84,7 @@ type http2Conn struct {
 func (c http2Conn) Close() error { c.closed(); return nil }
 
 func (s *Server) serveHTTP2(w http.ResponseWriter, r *http.Request) {
-	client := &http2Client{w: w, control: http.NewResponseController(w), patience: s.Config.Timeouts.Write}
+	client := &http2Client{w: w, control: http.NewResponseController(w), patience: s.Settings().Timeouts.Write}
 	client.body.budget = &s.bodies
 	if s.draining.Load() {
 		w.Header().Set("Connection", "close") // net/http makes it a GOAWAY
@@ -103,10 +103,13 @@ func (s *Server) serveHTTP2(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case headerBytes > maxHeaderBytes:
 		err = errHeaderSize
-	case r.ContentLength > int64(s.Config.Limits.Body):
+	case r.Method != http.MethodOptions && x.identify() != nil: // a stranger gets no memory
+		err = errUnknownKey
+	case r.Method == http.MethodOptions:
+	case r.ContentLength > int64(s.Settings().Limits.Body):
 		err = s.errBodyTooLarge()
 	default:
-		body := &pacedBody{body: r.Body, control: client.control, patience: s.Config.Timeouts.Read, pace: pace{paceBytes}}
+		body := &pacedBody{body: r.Body, control: client.control, patience: s.Settings().Timeouts.Read, pace: pace{paceBytes}}
 		x.body, err = s.readAll(body, int(r.ContentLength), &client.body)
 	}
 	if refusal, ok := errors.AsType[*openai.Error](err); ok {

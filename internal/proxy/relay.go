@@ -76,8 +76,6 @@ func (a *attempt) relayDocument(limit int, isJSON bool) *failure {
 	}
 }
 
-var clientGone = &failure{err: errClientGone, ending: router.Abandoned}
-
 func keepTail(tail, data []byte) []byte {
 	tail = append(tail, data[max(len(data)-endBytes, 0):]...)
 	return append(tail[:0], tail[max(len(tail)-endBytes, 0):]...)
@@ -105,10 +103,11 @@ var notAStream = &failure{
 }
 
 func (a *attempt) relayEvents() *failure {
-	stream := openai.Stream{DropUsage: a.dropUsage}
-	if failed := a.awaitFirstToken(&stream); failed != nil {
+	var stream openai.Stream
+	if failed := a.openStream(&stream); failed != nil {
 		return failed
 	}
+	a.caller.tokensSeen += stream.Tokens
 	gaps := a.Recorder.TokenGaps(a.record.Model)
 	lastToken, renewAt := time.Now(), time.Time{}
 	for now := lastToken; !stream.Failed; {
@@ -122,7 +121,7 @@ func (a *attempt) relayEvents() *failure {
 
 		tokens, events := stream.Tokens, stream.Events
 		ready, err := a.nextEvents(&stream)
-		if len(ready) > 0 && a.out.write(ready) != nil && !stream.Done {
+		if a.caller.tokensSeen += stream.Tokens - tokens; len(ready) > 0 && a.out.write(ready) != nil && !stream.Done {
 			return clientGone
 		}
 		// Clients often hang up on the last event, and what follows it no longer matters.
@@ -139,10 +138,22 @@ func (a *attempt) relayEvents() *failure {
 		if stream.Tokens > tokens {
 			gaps.Observe(now.Sub(lastToken).Seconds())
 			lastToken = now
+			if a.payForAnswer(); a.interrupt.cause.Load() != nil && a.yieldsNow() {
+				return yielded
+			}
 		}
 	}
 	a.out.explained = stream.Explained
 	return a.broken(errReported)
+}
+
+// yieldsNow answers a call to yield that came while the answer flows.
+func (a *attempt) yieldsNow() bool {
+	if !a.answer.canGoOn() {
+		a.Dispatcher.Stay(&a.ticket)
+		a.interrupt.reset()
+	}
+	return a.answer.canGoOn()
 }
 
 var (
@@ -166,6 +177,20 @@ func (a *attempt) nextEvents(stream *openai.Stream) ([]byte, error) {
 	return last, io.EOF
 }
 
+// openStream leaves no trace in the transcript of events that never went to the client.
+func (a *attempt) openStream(stream *openai.Stream) *failure {
+	var before openai.Transcript
+	if a.answer != nil {
+		before = a.answer.Transcript
+	}
+	*stream = a.newStream()
+	failed := a.awaitFirstToken(stream)
+	if failed != nil && a.scratch != nil && a.answer != nil {
+		a.answer.Transcript = before
+	}
+	return failed
+}
+
 // awaitFirstToken holds back headers and announcements, so that until a token comes the request can
 // still go elsewhere unseen.
 func (a *attempt) awaitFirstToken(stream *openai.Stream) *failure {
@@ -180,7 +205,7 @@ func (a *attempt) awaitFirstToken(stream *openai.Stream) *failure {
 		case stream.Failed && stream.Tokens == 0:
 			a.held = append(a.held, ready...)
 			return a.failedAtOnce(stream)
-		case len(ready) > 0 && stream.Events == events && time.Since(a.arrived) > pingsAfter && bytes.Contains(ready, []byte(":")):
+		case len(ready) > 0 && stream.Events == events && time.Since(a.record.Arrived) > pingsAfter && bytes.Contains(ready, []byte(":")):
 			if a.out.ping(ready) != nil {
 				return clientGone
 			}
@@ -210,18 +235,28 @@ func (a *attempt) failedAtOnce(stream *openai.Stream) *failure {
 
 // begin commits the request to this replica, and sends what was held back.
 func (a *attempt) begin(isEvents, token bool) *failure {
-	a.Dispatcher.Begin(&a.ticket, token)
-	if token && a.ticket.Streamed {
-		now := time.Now()
-		a.record.TTFT = now.Sub(a.arrived)
-		a.Recorder.FirstToken(a.record.Model, a.record.TTFT, now.Sub(a.sentAt), a.lease.PredictedTTFT())
+	if a.interrupt.notify(nil); !a.Dispatcher.Begin(&a.ticket, token) {
+		return interrupted(a.interrupt.cause.Load())
 	}
 	if !a.out.begin(a.reply.Status, a.scratch.reply.fields, isEvents) {
 		return notAStream
 	}
+	now := time.Now()
 	err := a.out.write(a.held)
+	if token && a.ticket.Streamed {
+		if a.noted().TTFT = now.Sub(a.sentAt); a.record.TTFT == 0 {
+			a.record.TTFT = now.Sub(a.record.Arrived)
+			a.Recorder.FirstToken(&a.record)
+		}
+	}
+	if !isEvents {
+		a.answer = nil
+	}
+	if a.keepRequest(); a.ticket.CanYield && !a.answer.canGoOn() {
+		a.Dispatcher.Stay(&a.ticket)
+	}
 	a.releaseRequest()
-	a.waitingFor, a.patience = "timeouts.tokenGap", a.Config.Timeouts.TokenGap
+	a.waitingFor, a.patience = "timeouts.tokenGap", a.config.Timeouts.TokenGap
 	if err != nil {
 		return clientGone
 	}
@@ -238,7 +273,9 @@ func (a *attempt) noteResponseID(id string) {
 // meets a router that has learned from this one.
 func (a *attempt) complete(reply openai.Reply) {
 	if a.route.UsesModel && a.reply.Status < http.StatusMultipleChoices {
-		a.ending, a.record.Usage = router.Completed, reply.Usage
+		if a.ending, a.record.Usage = router.Completed, reply.Usage; a.answer.begun() {
+			a.record.Usage = a.answer.Usage(reply.Usage)
+		}
 	}
-	a.finishLease()
+	a.finishLease(reply.Usage)
 }

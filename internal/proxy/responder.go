@@ -123,10 +123,7 @@ func (r *responder) pingIfSilent() {
 
 // fail reports an error in whatever way is still open: a status, an event, or at least an abort.
 func (r *responder) fail(e *openai.Error, typedEvents bool, replica string) {
-	fields := []field{jsonType}
-	if e.Temporary() {
-		fields = append(fields, retryShortly)
-	}
+	fields := errorFields(e)
 	if replica != "" {
 		fields = append(fields, field{Name: replicaName, Value: []byte(replica)})
 	}

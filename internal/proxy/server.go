@@ -22,6 +22,7 @@ import (
 	"github.com/headway-gateway/headway/internal/fleet"
 	"github.com/headway-gateway/headway/internal/socket"
 	"github.com/headway-gateway/headway/internal/telemetry"
+	"github.com/headway-gateway/headway/internal/tracing"
 )
 
 const (
@@ -33,9 +34,10 @@ const (
 
 // Options are what a Server works with.
 type Options struct {
-	Config     config.Config
 	Dispatcher *dispatch.Dispatcher
+	Settings   func() *config.Config
 	Table      func() *fleet.Table
+	Tracer     func() *tracing.Tracer // it gives nil if tracing is off
 	Recorder   *telemetry.Recorder
 	Log        *slog.Logger
 	// PortableHangUps notices hang-ups as on systems without epoll, so that tests can cover that way too.
@@ -46,15 +48,15 @@ type Options struct {
 type Server struct {
 	Options
 	listener net.Listener
-	tls      *tls.Config
-	watcher  *socket.Watcher // nil where hang-ups are noticed by reading
-	http1    *fasthttp.Server
+	tls      atomic.Pointer[tls.Config]
+	watcher  *socket.Watcher                 // nil where hang-ups are noticed by reading
+	http1    atomic.Pointer[fasthttp.Server] // for new connections
 	http2    *http2Server
 
-	bodies       budget
-	reservations reservations
-	decoders     chan struct{} // bounds the memory of decompression
-	warnings     *rate.Limiter
+	bodies, resumeMemory budget
+	reservations         reservations
+	decoders             chan struct{} // bounds the memory of decompression
+	warnings             *rate.Limiter
 
 	ctx      context.Context // ends when the drain's time is up
 	abort    context.CancelCauseFunc
@@ -67,22 +69,15 @@ type Server struct {
 	conns map[*conn]struct{}
 }
 
-// Start serves on the listener until Shutdown.
-func Start(listener net.Listener, options Options) (*Server, error) {
+// Start serves on the listener until Shutdown. The certificate may be nil.
+func Start(listener net.Listener, certificate *tls.Certificate, options Options) (*Server, error) {
 	s := &Server{
 		Options: options, listener: listener, conns: map[*conn]struct{}{},
 		slots:    make(chan struct{}, connectionLimit(options)),
 		decoders: make(chan struct{}, maxDecoders),
 		warnings: rate.NewLimiter(10, 100),
 	}
-	s.bodies.limit = int64(s.Config.Limits.BodyMemory)
-	if files := s.Config.TLS; files.CertFile != "" {
-		certificate, err := tls.LoadX509KeyPair(files.CertFile, files.KeyFile)
-		if err != nil {
-			return nil, err
-		}
-		s.tls = &tls.Config{Certificates: []tls.Certificate{certificate}, NextProtos: []string{"h2", "http/1.1"}}
-	}
+	s.Reconfigure(certificate)
 	if !s.PortableHangUps {
 		var err error
 		if s.watcher, err = socket.NewWatcher(); err != nil && !errors.Is(err, errors.ErrUnsupported) {
@@ -90,14 +85,26 @@ func Start(listener net.Listener, options Options) (*Server, error) {
 		}
 	}
 	s.ctx, s.abort = context.WithCancelCause(context.Background())
-	s.http1, s.http2 = s.newHTTP1(), s.startHTTP2()
+	s.http2 = s.startHTTP2()
 	s.open.Go(s.accept)
 	return s, nil
 }
 
+// Reconfigure takes up new settings and the certificate, which may be nil. Open connections stay.
+func (s *Server) Reconfigure(certificate *tls.Certificate) {
+	s.bodies.limit.Store(int64(s.Settings().Limits.BodyMemory))
+	s.resumeMemory.limit.Store(int64(s.Settings().Limits.ResumeMemory))
+	s.http1.Store(s.newHTTP1())
+	if certificate == nil {
+		s.tls.Store(nil)
+	} else {
+		s.tls.Store(&tls.Config{Certificates: []tls.Certificate{*certificate}, NextProtos: []string{"h2", "http/1.1"}})
+	}
+}
+
 // connectionLimit leaves each client a descriptor for its replica, and some over for probes and files.
 func connectionLimit(options Options) int {
-	wanted := options.Config.Limits.Connections
+	wanted := options.Settings().Limits.Connections
 	var files syscall.Rlimit
 	if syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) != nil || files.Cur/20*9 >= uint64(wanted) {
 		return wanted
@@ -109,6 +116,9 @@ func connectionLimit(options Options) int {
 
 // BodyBytes returns the memory that request bodies hold now.
 func (s *Server) BodyBytes() int { return int(s.bodies.used.Load()) }
+
+// ResumeBytes returns the memory that is held now so that streams can be continued.
+func (s *Server) ResumeBytes() int { return int(s.resumeMemory.used.Load()) }
 
 // Connections returns the number of open client connections.
 func (s *Server) Connections() int {
@@ -163,7 +173,7 @@ func (s *Server) serve(tcp *net.TCPConn) {
 	case isHTTP2:
 		s.http2.serve(c)
 	default:
-		_ = s.http1.ServeConn(c) // the client has had its error already
+		_ = s.http1.Load().ServeConn(c) // the client has had its error already
 	}
 }
 

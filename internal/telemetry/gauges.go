@@ -4,58 +4,106 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/headway-gateway/headway/internal/fleet"
+	"github.com/headway-gateway/headway/internal/tenant"
 )
 
-// Gauge adds a figure that is read at each scrape.
-func (r *Recorder) Gauge(name, help string, read func() int) {
-	options := prometheus.GaugeOpts{Namespace: namespace, Name: name, Help: help}
-	r.Registry.MustRegister(prometheus.NewGaugeFunc(options, func() float64 { return float64(read()) }))
+// Vitals are the gateway's own state, as read at a scrape.
+type Vitals struct {
+	Queued, IndexBytes, BodyBytes, ResumeBytes, Connections, DroppedLines, Peers int
+	// CertificateExpiry is in seconds since 1970, or zero.
+	CertificateExpiry                int64
+	ConfigRefused, RedisDown, Leader bool
+
+	Replicas []fleet.Status
+	Tenants  []tenant.Status
 }
 
-// Replicas adds the replicas' state, which is read at each scrape.
-func (r *Recorder) Replicas(read func() []fleet.Status) {
-	r.Registry.MustRegister(replicaCollector(read))
+// A collector turns one reading of the vitals into metrics.
+type collector struct {
+	read  func() Vitals
+	descs map[string]*prometheus.Desc
 }
 
-var (
-	stateDesc    = replicaDesc("state", "1 for the state that the replica is in, 0 for the others.", "state")
-	inFlightDesc = replicaDesc("in_flight_requests", "Requests that this gateway has on the replica.")
-	kvUsageDesc  = replicaDesc("kv_usage_ratio", "Share of KV memory in use. Absent if the engine does not report it.")
-)
-
-func replicaDesc(name, help string, labels ...string) *prometheus.Desc {
-	return prometheus.NewDesc(namespace+"_replica_"+name, help, append([]string{"pool", "replica"}, labels...), nil)
+// Watch adds the metrics that are read at each scrape.
+func (r *Recorder) Watch(read func() Vitals) {
+	c := collector{read, map[string]*prometheus.Desc{}}
+	add := func(name, help string, labels ...string) {
+		c.descs[name] = prometheus.NewDesc(r.declare(name, labels...), help, labels, nil)
+	}
+	add("queued_requests", "Requests waiting in the gateway's queue.")
+	add("prefix_index_bytes", "Memory of the prefix index.")
+	add("body_bytes", "Memory held by request bodies.")
+	add("resume_bytes", "Memory held so that streams can be continued.")
+	add("client_connections", "Open client connections.")
+	add("dropped_log_lines", "Log lines lost since the start, because their output was too slow or failed.")
+	add("certificate_expiry_timestamp_seconds", "When the client port's certificate expires. 0 without TLS.")
+	add("config_refused", "1 while the last reload stands refused.")
+	add("redis_down", "1 while Redis is configured and does not answer.")
+	add("peer_gateways", "Other gateways that this one hears through Redis.")
+	add("leader", "1 on the gateway that leads.")
+	add("replica_state", "1 for the state that the replica is in, 0 for the others.", "pool", "replica", "state")
+	add("replica_in_flight_requests", "Requests that this gateway has on the replica.", "pool", "replica")
+	add("replica_kv_usage_ratio", "Share of KV memory in use. Absent if the engine does not report it.", "pool", "replica")
+	add("tenant_in_flight_requests", "The tenant's requests that are on a replica.", "tenant")
+	add("tenant_queued_requests", "The tenant's requests in the gateway's queue.", "tenant")
+	add("tenant_tokens_total", "The tenant's tokens. Estimated where an engine gives no account.", "tenant", "kind")
+	add("tenant_work_seconds_total", "Engine time that the tenant has had.", "tenant")
+	r.Registry.MustRegister(c)
 }
 
-type replicaCollector func() []fleet.Status
-
-func (replicaCollector) Describe(out chan<- *prometheus.Desc) {
-	out <- stateDesc
-	out <- inFlightDesc
-	out <- kvUsageDesc
+func (c collector) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range c.descs {
+		out <- desc
+	}
 }
 
-func (read replicaCollector) Collect(out chan<- prometheus.Metric) {
+func (c collector) Collect(out chan<- prometheus.Metric) {
+	emitter := func(kind prometheus.ValueType) func(string, float64, ...string) {
+		return func(name string, value float64, labels ...string) {
+			out <- prometheus.MustNewConstMetric(c.descs[name], kind, value, labels...)
+		}
+	}
+	v, gauge, counter := c.read(), emitter(prometheus.GaugeValue), emitter(prometheus.CounterValue)
+	gauge("queued_requests", float64(v.Queued))
+	gauge("prefix_index_bytes", float64(v.IndexBytes))
+	gauge("body_bytes", float64(v.BodyBytes))
+	gauge("resume_bytes", float64(v.ResumeBytes))
+	gauge("client_connections", float64(v.Connections))
+	gauge("dropped_log_lines", float64(v.DroppedLines))
+	gauge("certificate_expiry_timestamp_seconds", float64(v.CertificateExpiry))
+	gauge("config_refused", oneIf(v.ConfigRefused))
+	gauge("redis_down", oneIf(v.RedisDown))
+	gauge("peer_gateways", float64(v.Peers))
+	gauge("leader", oneIf(v.Leader))
+
 	// A backend that was added again while it drains is there twice, and must be one series.
 	merged := map[string]fleet.Status{}
-	for _, s := range read() {
+	for _, s := range v.Replicas {
 		s.InFlight += merged[s.Name].InFlight
 		merged[s.Name] = s
 	}
 	for _, s := range merged {
-		gauge := func(desc *prometheus.Desc, value float64, labels ...string) {
-			out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, append([]string{s.Pool, s.Name}, labels...)...)
+		for _, state := range []fleet.State{fleet.Ready, fleet.Down, fleet.Ejected, fleet.Draining, fleet.Drained} {
+			gauge("replica_state", oneIf(state == s.State), s.Pool, s.Name, string(state))
 		}
-		for _, state := range []fleet.State{fleet.Ready, fleet.Down, fleet.Ejected, fleet.Draining} {
-			if state == s.State {
-				gauge(stateDesc, 1, string(state))
-			} else {
-				gauge(stateDesc, 0, string(state))
-			}
-		}
-		gauge(inFlightDesc, float64(s.InFlight))
+		gauge("replica_in_flight_requests", float64(s.InFlight), s.Pool, s.Name)
 		if s.KVUsage != nil {
-			gauge(kvUsageDesc, *s.KVUsage)
+			gauge("replica_kv_usage_ratio", *s.KVUsage, s.Pool, s.Name)
 		}
 	}
+	for _, t := range v.Tenants {
+		gauge("tenant_in_flight_requests", float64(t.InFlight), t.Name)
+		gauge("tenant_queued_requests", float64(t.Queued), t.Name)
+		counter("tenant_tokens_total", float64(t.PromptTokens), t.Name, "prompt")
+		counter("tenant_tokens_total", float64(t.CachedTokens), t.Name, "cached")
+		counter("tenant_tokens_total", float64(t.OutputTokens), t.Name, "output")
+		counter("tenant_work_seconds_total", t.WorkSeconds, t.Name)
+	}
+}
+
+func oneIf(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
 }

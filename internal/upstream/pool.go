@@ -47,8 +47,7 @@ func (e SendError) Unwrap() error { return e.error }
 
 // A Pool keeps the connections to one backend.
 type Pool struct {
-	target         Target
-	connectTimeout time.Duration
+	target Target
 
 	mu     sync.Mutex
 	idle   []*Reply // oldest first; the newest is reused first, so that the rest can age out
@@ -56,13 +55,12 @@ type Pool struct {
 }
 
 // NewPool returns an empty pool.
-func NewPool(target Target, connectTimeout time.Duration) *Pool {
-	return &Pool{target: target, connectTimeout: connectTimeout}
-}
+func NewPool(target Target) *Pool { return &Pool{target: target} }
 
 // A Request is an HTTP/1.1 request, written out.
 type Request struct {
-	Parts [][]byte
+	Parts          [][]byte
+	ConnectTimeout time.Duration
 	// Deadline is for the reply, until Reply.SetDeadline moves it.
 	Deadline time.Time
 	// AtMostOnce takes a new connection, since a stale one leaves it open whether the request arrived.
@@ -84,7 +82,7 @@ func (p *Pool) Do(ctx context.Context, request Request) (*Reply, error) {
 			}
 		}
 	}
-	r, err := p.dial(ctx)
+	r, err := p.dial(ctx, request.ConnectTimeout)
 	if err != nil {
 		return nil, DialError{err}
 	}
@@ -96,10 +94,10 @@ func (p *Pool) Do(ctx context.Context, request Request) (*Reply, error) {
 }
 
 // dial works on a goroutine of its own, so that the stack it needs does not stay with a long stream.
-func (p *Pool) dial(ctx context.Context) (r *Reply, err error) {
+func (p *Pool) dial(ctx context.Context, timeout time.Duration) (r *Reply, err error) {
 	var dialling sync.WaitGroup
 	dialling.Go(func() {
-		ctx, cancel := context.WithTimeout(ctx, p.connectTimeout)
+		ctx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
 		var tcp net.Conn
 		if tcp, err = new(net.Dialer).DialContext(ctx, "tcp", p.target.HostPort); err != nil {

@@ -76,6 +76,11 @@ func parseURL(raw string) (Target, error) {
 	return t, nil
 }
 
+// Equal reports whether both reach the same backend in the same way.
+func (t Target) Equal(other Target) bool {
+	return t.HostPort == other.HostPort && t.URL() == other.URL() && t.Key == other.Key && (t.TLS == nil || t.TLS.RootCAs.Equal(other.TLS.RootCAs))
+}
+
 // Name identifies the backend in headers, metrics and logs.
 func (t Target) Name() string { return t.HostPort + t.Prefix }
 

@@ -1,0 +1,98 @@
+package main
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/headway-gateway/headway/internal/admin"
+	"github.com/headway-gateway/headway/internal/dispatch"
+	"github.com/headway-gateway/headway/internal/redis"
+	"github.com/headway-gateway/headway/router"
+)
+
+func newStatus() *cobra.Command {
+	var r remote
+	return r.attach(&cobra.Command{
+		Use:   "status",
+		Short: "Show a running gateway's pools, replicas, queue, tenants and peers",
+		Args:  cobra.NoArgs,
+		RunE: report(&r, func(command *cobra.Command, client admin.Client, _ []string) (admin.Status, error) {
+			return client.Status(command.Context())
+		}, showStatus),
+	})
+}
+
+func newPolicy() *cobra.Command {
+	var r remote
+	return r.attach(&cobra.Command{
+		Use:   "policy [learned-ttft|round-robin|least-requests]",
+		Short: "Show or switch a running gateway's routing policy",
+		Long:  "Show or switch the routing policy. A switch lasts until a restart, or until the file's policy is changed.",
+		Args:  cobra.MaximumNArgs(1),
+		RunE: report(&r, func(command *cobra.Command, client admin.Client, args []string) (admin.Policy, error) {
+			if len(args) > 0 {
+				return client.SetPolicy(command.Context(), router.Policy(args[0]))
+			}
+			status, err := client.Status(command.Context())
+			return status.Policy, err
+		}, func(p *page, policy admin.Policy) { p.line("%s", policy.Policy) }),
+	})
+}
+
+func showStatus(p *page, s admin.Status) {
+	p.line("Policy %s. Started %s, configured %s.", s.Policy.Policy, s.Started.Local().Format(time.DateTime), s.Configured.Local().Format(time.DateTime))
+	if s.RefusedReload != "" {
+		p.line("The last reload was refused: %s", s.RefusedReload)
+	}
+	p.line("\nPOOL\tREADY\tIN FLIGHT\tPREDICTION ERROR\tFALLBACK\tMODELS")
+	for _, pool := range s.Pools {
+		p.line("%s\t%d of %d\t%d\t%s\t%s\t%s", pool.Name, pool.Ready, pool.Replicas, pool.InFlight,
+			percent(pool.PredictionError), cmp.Or(pool.Fallback, "none"), strings.Join(pool.Models, ", "))
+	}
+	p.line("")
+	showReplicas(p, s.ReplicaList)
+	p.line("")
+	showDemand(p, s.Demand)
+	if len(s.Tenants) > 0 {
+		p.line("\nTENANT\tPRIORITY\tWEIGHT\tIN FLIGHT\tQUEUED\tREQUESTS\tPROMPT TOKENS\tCACHED\tOUTPUT\tENGINE TIME")
+	}
+	for _, t := range s.Tenants {
+		p.line("%s\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%.1f s", t.Name, t.Priority, t.Weight, t.InFlight, t.Queued,
+			t.Requests, t.PromptTokens, t.CachedTokens, t.OutputTokens, t.WorkSeconds)
+	}
+	if s.Gateways != nil {
+		showGateways(p, *s.Gateways)
+	}
+}
+
+func showDemand(p *page, demand map[string]dispatch.Demand) {
+	if len(demand) == 0 {
+		p.line("The queue is empty, and nothing is running.")
+		return
+	}
+	p.line("MODEL\tRUNNING\tQUEUED\tQUEUED WORK")
+	for _, model := range slices.Sorted(maps.Keys(demand)) {
+		p.line("%s\t%d\t%d\t%.1f s", cmp.Or(model, "(none)"), demand[model].Running, demand[model].Queued, demand[model].QueuedSeconds)
+	}
+}
+
+func showGateways(p *page, group redis.Status) {
+	p.line("\nThis gateway is %s. It hears %s.", group.ID, cmp.Or(strings.Join(group.Peers, ", "), "no others"))
+	if group.Problem != "" {
+		p.line("Redis is out of reach: %s", group.Problem)
+	}
+	if group.Leader == "" {
+		p.line("No leader is known.")
+	} else {
+		p.line("The leader is %s, with the fence %d.", group.Leader, group.Fence)
+	}
+	if len(group.Peers) > 0 && len(group.Demand) > 0 {
+		p.line("All together:")
+		showDemand(p, group.Demand)
+	}
+}

@@ -1,0 +1,177 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/tenant"
+	"github.com/headway-gateway/headway/router"
+)
+
+// A change is made whole or not at all.
+type change struct {
+	config  *config.Config
+	tenants *tenant.Directory
+	set     []contact         // backends that are new, or are now reached another way
+	moved   map[string]string // backends' new pools
+	drop    []string
+	// lenient takes in an engine that some tenant cannot use, where there is nobody to refuse it to.
+	lenient bool
+}
+
+// Apply makes a valid configuration the one in force, once each new backend has been probed, whatever came
+// of that. Only what differs from the last one is changed, so backends added or removed by hand stay so.
+func (f *Fleet) Apply(c *config.Config) error {
+	f.changing.Lock()
+	defer f.changing.Unlock()
+	return f.apply(change{config: c, tenants: f.Table().Tenants.With(c.Tenants)})
+}
+
+func (f *Fleet) apply(ch change) error {
+	wanted, err := f.list(ch.config)
+	if err != nil {
+		return err
+	}
+	listed := map[string]bool{}
+	ch.moved = map[string]string{}
+	f.mu.Lock()
+	for _, w := range wanted {
+		name := w.target.Name()
+		listed[name] = true
+		switch b := f.byName[name]; {
+		case b == nil && f.listed[name]:
+		case b == nil || !b.link.Target.Equal(w.target):
+			ch.set = append(ch.set, contact{pool: w.pool, link: newLink(w.target)})
+		case b.pool != w.pool:
+			ch.moved[name] = w.pool
+		}
+	}
+	f.mu.Unlock()
+	for name := range f.listed {
+		if !listed[name] {
+			ch.drop = append(ch.drop, name)
+		}
+	}
+	if len(ch.set)+len(ch.drop) == 0 && ch.config == f.Table().Config {
+		return nil
+	}
+	f.meet(ch.set, ch.config)
+	if err := f.commit(ch); err != nil {
+		return err
+	}
+	f.listed = listed
+	return nil
+}
+
+// meet probes each contact once.
+func (f *Fleet) meet(contacts []contact, c *config.Config) {
+	ctx, cancel := context.WithTimeout(f.ctx, max(c.Health.Interval, callTimeout))
+	defer cancel()
+	var probes sync.WaitGroup
+	for i := range contacts {
+		probes.Go(func() {
+			k := &contacts[i]
+			if k.info, k.problem = k.link.client.Probe(ctx, k.info); k.problem == nil && k.info.Kind.HasMetrics() {
+				k.metrics, _ = k.link.client.Scrape(ctx) // it can do without
+			}
+		})
+	}
+	probes.Wait()
+}
+
+func (f *Fleet) commit(ch change) error {
+	f.mu.Lock()
+	if err := f.check(ch); err != nil {
+		f.mu.Unlock()
+		for _, k := range ch.set {
+			k.link.close()
+		}
+		return err
+	}
+	f.config, f.tenants = ch.config, ch.tenants
+	var started []*watcher
+	var old *Table
+	// The table changes under the dispatcher's lock, so that whoever gets a lease finds its replica there.
+	f.Dispatcher.Update(func(now time.Time, r *router.Router) {
+		for _, k := range ch.set {
+			if b := f.byName[k.link.Target.Name()]; b != nil {
+				b.relink(k)
+			} else {
+				started = append(started, f.adopt(now, r, k))
+			}
+		}
+		for _, name := range ch.drop {
+			if b := f.byName[name]; b != nil {
+				delete(f.byName, name)
+				b.removed = true
+				b.remove()
+				r.Remove(b.replica)
+				f.Log.Info("replica removed", "replica", name)
+			}
+		}
+		for name, b := range f.byName {
+			if pool, moved := ch.moved[name]; moved {
+				b.pool = pool
+			}
+			r.SetOffer(b.replica, b.offer(f.config))
+		}
+		old = f.table.Swap(f.newTable())
+	})
+	f.watchers.Add(len(started))
+	f.mu.Unlock()
+
+	f.forgetSince(old)
+	for _, w := range started {
+		w.logChange()
+		go func() {
+			defer f.watchers.Done()
+			w.watch()
+			f.retire(w.backend)
+		}()
+	}
+	return nil
+}
+
+func (f *Fleet) check(ch change) error {
+	count := len(f.backends)
+	for _, k := range ch.set {
+		if f.byName[k.link.Target.Name()] == nil {
+			count++
+		}
+	}
+	switch {
+	case f.ctx.Err() != nil:
+		return errors.New("the gateway is stopping")
+	case count > maxBackends && count > len(f.backends):
+		return fmt.Errorf("there would be over %d backends", maxBackends)
+	case ch.lenient:
+		return nil
+	}
+	return f.checkIsolation(ch)
+}
+
+func (f *Fleet) adopt(now time.Time, r *router.Router, k contact) *watcher {
+	b := &Backend{name: k.link.Target.Name(), contact: k}
+	b.replica = r.Add(b.name)
+	r.SetOffer(b.replica, b.offer(f.config))
+	r.Report(now, b.replica, k.metrics.Report)
+	r.SetUp(now, b.replica, k.problem == nil)
+	f.backends, f.byName[b.name] = append(f.backends, b), b
+
+	w := &watcher{Fleet: f, backend: b, everUp: k.problem == nil}
+	w.ctx, b.remove = context.WithCancel(f.ctx)
+	return w
+}
+
+// relink keeps what was known of the engine, unless the new link has found out more.
+func (b *Backend) relink(k contact) {
+	b.link.close()
+	if k.problem != nil {
+		k.info, k.metrics = b.info, b.metrics
+	}
+	b.contact = k
+}

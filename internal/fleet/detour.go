@@ -1,0 +1,101 @@
+package fleet
+
+import (
+	"cmp"
+	"maps"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/router"
+)
+
+// modelsFor returns the models that a name may stand for.
+func modelsFor(c *config.Config, name string) []string {
+	name = cmp.Or(c.Aliases[name], name)
+	if split := c.Splits[name]; split != nil {
+		return slices.DeleteFunc(slices.Sorted(maps.Keys(split)), func(model string) bool { return split[model] == 0 })
+	}
+	return []string{name}
+}
+
+// draw chooses one of a split's models by their shares.
+func draw(split map[string]int) (chosen string) {
+	total := 0
+	for model, share := range split {
+		if total += share; share > 0 && rand.IntN(total) < share {
+			chosen = model
+		}
+	}
+	return chosen
+}
+
+// Sibling returns a further model that the name stands for, when no replica of those tried is up.
+func (t *Table) Sibling(name string, tried []router.Target) (router.Target, bool) {
+	for _, model := range modelsFor(t.Config, t.Unalias(name)) {
+		if target := (router.Target{Model: model}); t.known[model] && !slices.Contains(tried, target) {
+			return target, true
+		}
+	}
+	return router.Target{}, false
+}
+
+// MayMean reports whether a request for the name could have gone to the model.
+func (t *Table) MayMean(name, model string) bool {
+	return slices.ContainsFunc(modelsFor(t.Config, t.Unalias(name)), func(meant string) bool {
+		return meant == model || t.fallbacks[router.Target{Model: meant}].Model == model
+	})
+}
+
+// Fallback returns where else a request may go that the pools of those tried have failed or refused.
+func (t *Table) Fallback(tried []router.Target) (router.Target, bool) {
+	for _, from := range tried {
+		if to, ok := t.fallbacks[from]; ok && !slices.Contains(tried, to) {
+			return to, true
+		}
+	}
+	return router.Target{}, false
+}
+
+// fallbacks keeps a request's model if the fallback pool has it, and else takes that pool's first.
+func (f *Fleet) fallbacks() map[router.Target]router.Target {
+	models := map[string][]string{} // by pool
+	for _, pool := range f.config.Pools {
+		models[pool.Name] = slices.Clone(pool.Models)
+	}
+	for _, b := range f.backends {
+		offer := b.offer(f.config)
+		for _, model := range slices.Concat(offer.Models, offer.Adapters) {
+			if !b.removed && !slices.Contains(models[b.pool], model) {
+				models[b.pool] = append(models[b.pool], model)
+			}
+		}
+	}
+
+	fallbacks := map[router.Target]router.Target{}
+	for _, pool := range f.config.Pools {
+		if pool.Fallback == "" {
+			continue
+		}
+		standby, theirs := standbyGroup(f.config, pool.Name), models[pool.Fallback]
+		for _, model := range models[pool.Name] {
+			to := router.Target{Model: model, Standby: pool.Fallback}
+			if len(theirs) > 0 && !slices.Contains(theirs, model) {
+				to.Model = theirs[0]
+			}
+			fallbacks[router.Target{Model: model, Standby: standby}] = to
+			if _, taken := fallbacks[router.Target{Model: model}]; !taken {
+				fallbacks[router.Target{Model: model}] = to
+			}
+		}
+	}
+	return fallbacks
+}
+
+// standbyGroup returns the pool's name if it is another's fallback.
+func standbyGroup(c *config.Config, pool string) string {
+	if slices.ContainsFunc(c.Pools, func(p config.Pool) bool { return p.Fallback == pool }) {
+		return pool
+	}
+	return ""
+}

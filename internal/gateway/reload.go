@@ -1,0 +1,163 @@
+package gateway
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"reflect"
+	"time"
+
+	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/dispatch"
+	"github.com/headway-gateway/headway/internal/redis"
+	"github.com/headway-gateway/headway/internal/tenant"
+	"github.com/headway-gateway/headway/internal/tracing"
+	"github.com/headway-gateway/headway/router"
+)
+
+// applied is what goes with the configuration in force.
+type applied struct {
+	at          time.Time
+	certificate *tls.Certificate
+	files       string // the fingerprint of the files that it names
+}
+
+// Reload reads the configuration again, and applies all of it or none. It also opens the access log anew.
+func (g *Gateway) Reload() error {
+	g.reloading.Lock()
+	defer g.reloading.Unlock()
+	return g.reload(g.load())
+}
+
+func (g *Gateway) load() (*config.Config, error) {
+	if g.options.Load == nil {
+		return new(*g.Config()), nil
+	}
+	c, err := g.options.Load()
+	return &c, err
+}
+
+func (g *Gateway) reload(c *config.Config, err error) error {
+	if g.stopped {
+		return errors.New("the gateway has stopped")
+	}
+	if err == nil {
+		err = checkReloadable(g.Config(), c)
+	}
+	if err == nil {
+		err = g.apply(c)
+	}
+	if g.recorder.Reloaded(err); err != nil {
+		g.refusal.Store(new(err.Error()))
+		g.log.Warn("the reload was refused, and nothing has changed", "cause", err)
+		return err
+	}
+	g.refusal.Store(nil)
+	g.log.Info("reloaded")
+	return nil
+}
+
+func checkReloadable(old, next *config.Config) error {
+	for _, fixed := range []struct {
+		key       string
+		old, next any
+	}{
+		{"listen", old.Listen, next.Listen}, {"admin", old.Admin, next.Admin}, {"stateDir", old.StateDir, next.StateDir},
+		{"log.format", old.Log.Format, next.Log.Format}, {"limits.connections", old.Limits.Connections, next.Limits.Connections},
+	} {
+		if fixed.old != fixed.next {
+			return fmt.Errorf("%s can change only with a restart", fixed.key)
+		}
+	}
+	// That is also what a file looks like that has been cut short.
+	if len(old.Tenants) > 0 && len(next.Tenants) == 0 {
+		return errors.New("without tenants the gateway would be open to anyone; if that is meant, restart it")
+	}
+	return next.Validate()
+}
+
+// apply first does all that can fail, and only then changes anything.
+func (g *Gateway) apply(c *config.Config) (err error) {
+	old, first := g.Config(), g.applied.Load() == nil
+	next := &applied{files: fingerprint(namedFiles(c)...)}
+	if c.TLS.CertFile != "" {
+		certificate, err := tls.LoadX509KeyPair(c.TLS.CertFile, c.TLS.KeyFile)
+		if err != nil {
+			return fmt.Errorf("tls: %w", err)
+		}
+		next.certificate = &certificate
+	}
+	outputs, err := g.logs.prepare(c.Log)
+	if err != nil {
+		return err
+	}
+	defer outputs.closeSpare()
+	tracer, err := g.prepareTracer(old.Tracing, c.Tracing)
+	if err != nil {
+		return err
+	}
+	defer func() {
+		if tracer != g.tracer.Load() {
+			tracer.Close()
+		}
+	}()
+	if err := g.fleet.Apply(c); err != nil {
+		return err
+	}
+
+	g.logs.commit(outputs)
+	tracer = g.tracer.Swap(tracer)
+	g.dispatcher.Configure(func(o *dispatch.Options) {
+		o.QueueLength, o.QueueBytes, o.QueueTimeout = c.Limits.Queue, int(c.Limits.BodyMemory/2), c.Timeouts.Queue
+		o.Router.IndexBytes, o.Router.FreezeAfter, o.Router.EjectFor = int(c.Limits.PrefixIndex), c.Health.FreezeAfter, c.Health.EjectFor
+		if first || c.Policy != old.Policy { // or else a switch by hand stands
+			o.Router.Policy = router.Policy(c.Policy)
+		}
+	})
+	if !first {
+		g.proxy.Reconfigure(next.certificate)
+	}
+	if c.Redis != old.Redis {
+		g.joinGroup(c.Redis)
+	}
+	next.at = time.Now()
+	g.applied.Store(next)
+	return nil
+}
+
+func (g *Gateway) prepareTracer(old, next config.Tracing) (*tracing.Tracer, error) {
+	if next.Endpoint == "" {
+		return nil, nil
+	} else if reflect.DeepEqual(old, next) {
+		return g.tracer.Load(), nil
+	}
+	return tracing.New(tracing.Options{Endpoint: next.Endpoint, Headers: next.Headers, SamplePercent: next.SamplePercent, Log: g.log})
+}
+
+func (g *Gateway) joinGroup(settings config.Redis) {
+	if old := g.group.Swap(nil); old != nil {
+		old.Close()
+	}
+	if settings.URL == "" {
+		return
+	}
+	group, err := redis.Join(redis.Options{
+		Redis: settings, Dispatcher: g.dispatcher, Tenants: func() *tenant.Directory { return g.fleet.Table().Tenants }, Log: g.log,
+	})
+	if g.group.Store(group); err != nil { // the URL has been checked
+		g.log.Error("cannot use Redis", "cause", err)
+	}
+}
+
+func (g *Gateway) closeServices() {
+	g.reloading.Lock()
+	defer g.reloading.Unlock()
+	g.stopped = true
+	g.joinGroup(config.Redis{})
+	g.tracer.Load().Close()
+}
+
+func (g *Gateway) setPolicy(policy router.Policy) {
+	g.dispatcher.Configure(func(o *dispatch.Options) { o.Router.Policy = policy })
+	g.log.Info("policy switched", "policy", policy)
+}
