@@ -14,8 +14,6 @@ import (
 type Baseline struct {
 	Name     string
 	Settings []Setting
-	// Extra marks a rule that is shown beside the baselines, and does not count as one.
-	Extra bool
 }
 
 // A Setting is one way to configure a rule.
@@ -37,7 +35,7 @@ func All() []Baseline {
 		{Name: LeastRequests, Settings: []Setting{setting("", wiring{}, leastRequests)}},
 		{Name: "llm-d blend", Settings: []Setting{
 			blend(3, 2, 2, history), blend(3, 2, 2, events), blend(1, 2, 2, events), blend(8, 2, 2, events),
-			blend(3, 1, 4, events), blend(8, 1, 8, events), blend(8, 3, 1, events),
+			blend(3, 1, 4, events), blend(8, 1, 8, events), blend(8, 3, 1, events), blend(16, 1, 8, events),
 		}},
 		{Name: "llm-d sticky", Settings: []Setting{
 			sticky(0.8, 18, pendingTokens, history), sticky(0.8, 18, pendingTokens, events), sticky(0.8, 2, pendingTokens, events),
@@ -49,7 +47,7 @@ func All() []Baseline {
 		}},
 		{Name: LMetric, Settings: []Setting{setting("KV events", wiring{index: events, seesPrefill: true}, lmetric)}},
 		// By default Dynamo's queue opens only far past saturation. Turned down, it is late binding too.
-		{Name: "Dynamo, queue on", Extra: true, Settings: []Setting{dynamo(3, 1), dynamo(8, 1), dynamo(20, 1), dynamo(8, 8192)}},
+		{Name: "Dynamo, queue on", Settings: []Setting{dynamo(3, 1), dynamo(8, 1), dynamo(20, 1), dynamo(8, 8192)}},
 	}
 }
 

@@ -31,7 +31,7 @@ func (r Report) Chart() string {
 `, width, height)
 	text(20, 30, `font-size="17" font-weight="bold"`, "Mean time to first token at peak load (simulated; shorter is better)")
 	text(20, 50, `font-size="12" fill="#57606a"`, "Geometric mean over fleets and timing models. Baselines are re-implementations, each in its best setting.")
-	text(20, height-14, `font-size="12" fill="#57606a"`, "* Shown beside the baselines, and not counted as one. A bar with a gap is cut short.")
+	text(20, height-14, `font-size="12" fill="#57606a"`, "A bar with a gap is cut short.")
 
 	for panel, name := range traces {
 		left, rows := 20+panel*panelWidth, r.meansOf(name)
@@ -43,7 +43,7 @@ func (r Report) Chart() string {
 			if row.Rule == Ours {
 				colour, weight = "#0969da", ` font-weight="bold"`
 			}
-			text(left+labelWidth-8, top+14, `text-anchor="end"`+weight, row.label())
+			text(left+labelWidth-8, top+14, `text-anchor="end"`+weight, row.Rule)
 			fmt.Fprintf(&svg, `<rect x="%d" y="%d" width="%d" height="18" fill="%s"/>`+"\n", left+labelWidth, top, length, colour)
 			if row.Mean*scale > barWidth+1 {
 				fmt.Fprintf(&svg, `<rect x="%d" y="%d" width="4" height="18" fill="#fff"/>`+"\n", left+labelWidth+length-14, top)

@@ -86,7 +86,7 @@ func (r Report) String() string {
 	var t Table
 	t.Printf("%s\nTimes are in seconds, as means of %d seeds without each run's first tenth.\n", r.Note, r.Seeds)
 	t.Printf("The peak is the load at which the best baseline's mean TTFT is %d times that at a quarter of it.\n", peakFactor)
-	t.Printf("\"Sustains\" is the share of the peak at which a rule has that same TTFT. A rule marked * is not counted as a baseline.\n")
+	t.Printf("\"Sustains\" is the share of the peak at which a rule has that same TTFT.\n")
 	for _, cell := range r.Cells {
 		cell.print(&t)
 	}
@@ -120,20 +120,13 @@ func (r Result) print(t *Table) {
 	}
 	t.Printf("\tp50\tp90\tp99\tend to end\ttoken gap\tcache hits\trefused\tsustains\tsetting at the peak\n")
 	for _, row := range r.atPeak().Rows {
-		t.Printf("%s", row.label())
+		t.Printf("%s", row.Rule)
 		for _, level := range r.Levels {
 			t.Printf("\t%.3f", level.Row(row.Rule).Mean)
 		}
 		t.Printf("\t%.3f\t%.2f\t%.2f\t%.1f\t%.3f\t%.0f%%\t%d\t%.2f\t%s\n",
 			row.P50, row.P90, row.P99, row.EndToEnd, row.TokenGap, 100*row.CacheHits, row.Refused, r.Sustained[row.Rule], row.Setting)
 	}
-}
-
-func (r Row) label() string {
-	if r.Extra {
-		return r.Rule + " *"
-	}
-	return r.Rule
 }
 
 // traces returns the names of the traces, in order.

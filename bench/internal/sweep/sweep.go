@@ -46,14 +46,12 @@ type Level struct {
 type Row struct {
 	Rule    string `json:"rule"`
 	Setting string `json:"setting,omitempty"`
-	Extra   bool   `json:"extra,omitempty"`
 	trace.Summary
 }
 
 // Best returns the baseline with the lowest mean TTFT.
 func (l Level) Best() Row {
-	baselines := slices.DeleteFunc(slices.Clone(l.Rows[1:]), func(r Row) bool { return r.Extra })
-	return slices.MinFunc(baselines, func(a, b Row) int { return cmp.Compare(a.Mean, b.Mean) })
+	return slices.MinFunc(l.Rows[1:], func(a, b Row) int { return cmp.Compare(a.Mean, b.Mean) })
 }
 
 // Row returns the rule's row.
@@ -78,7 +76,7 @@ func (c *Cell) Sweep(ctx context.Context) (Result, error) {
 		atPeak = []entrant{{Ours, ours}}
 		for _, b := range baseline.All() {
 			e := c.rank(entrants(b), share*peak, 2)[0]
-			level.Rows, atPeak = append(level.Rows, Row{b.Name, e.Name, b.Extra, c.measure(e, share*peak, c.Seeds)}), append(atPeak, e)
+			level.Rows, atPeak = append(level.Rows, Row{b.Name, e.Name, c.measure(e, share*peak, c.Seeds)}), append(atPeak, e)
 		}
 		r.Levels = append(r.Levels, level)
 	}
@@ -118,9 +116,7 @@ func (c *Cell) findPeak() (float64, error) {
 		if b.Name == baseline.LMetric {
 			scout = entrants(b)
 		}
-		if !b.Extra {
-			all = append(all, entrants(b)...)
-		}
+		all = append(all, entrants(b)...)
 	}
 	pastPeak := func(e entrant, level float64, seeds int) bool {
 		const saturated = 30 // seconds; far past the peak, a quarter of the load is saturated too
