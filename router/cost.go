@@ -18,6 +18,8 @@ const (
 	recomputeWeight, evictionWeight = 6, 10
 	// cacheReserve is the share of memory kept from wholly new prompts if all other tokens were to come back.
 	cacheReserve = 0.8
+	// headroom is the share that a request with LeavesRoom keeps free.
+	headroom = 0.06
 	// curiosity is the bonus, in seconds, for a replica that has sat out one round. It grows with the
 	// square of the rounds, so that one that is new or looks slow is soon given a cheap request.
 	curiosity = 0.001
@@ -183,13 +185,17 @@ func (c *choice) step(p *Replica, planned plan) float64 {
 	return p.model.Step(predictor.Batch{Requests: p.running(planned) + 1, Context: p.batch.Context + planned.footprint + c.tokens})
 }
 
-// reserved returns the share of p's memory that this request must leave to the cache. Where most tokens
+// reserved returns the share of p's memory that this request must leave alone. Where most tokens
 // come back, new prompts that fill the memory would evict them, and every turn would be computed again.
 func (c *choice) reserved(p *Replica) float64 {
 	if p.batch.Requests == 0 {
 		return 0
 	}
-	return cacheReserve * c.reuse * c.reuse * (1 - c.cached(p)/c.tokens)
+	share := cacheReserve * c.reuse * c.reuse * (1 - c.cached(p)/c.tokens)
+	if c.request.LeavesRoom {
+		return max(share, headroom)
+	}
+	return share
 }
 
 // waitForRoom returns how long it will be until p has a slot and memory for the request. By Little's

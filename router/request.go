@@ -45,6 +45,8 @@ type Request struct {
 	Deadline time.Time
 	// MaxTokenGap, unless it is zero, is the longest mean time between tokens that will do.
 	MaxTokenGap time.Duration
+	// LeavesRoom keeps it out of the last of a replica's memory, so that others' requests need not wait for any.
+	LeavesRoom bool
 	// Owner, if set, is the replica that holds the request's state, and so the only candidate.
 	Owner *Replica
 	// Tried lists replicas that must not get it again.

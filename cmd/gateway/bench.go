@@ -22,12 +22,12 @@ func newBench() *cobra.Command {
 		Args:  cobra.ArbitraryArgs,
 		RunE: func(command *cobra.Command, args []string) error {
 			if len(args) > 0 {
-				return fmt.Errorf("unknown suite %q: use routing or engines", args[0])
+				return fmt.Errorf("unknown suite %q: use routing, tenants or engines", args[0])
 			}
 			return command.Help()
 		},
 	}
-	command.AddCommand(newBenchRouting(), newBenchEngines())
+	command.AddCommand(newBenchRouting(), newBenchTenants(), newBenchEngines())
 	return command
 }
 
@@ -81,6 +81,26 @@ to simulated engines. Ctrl-C then prints the results so far.`,
 	flags.StringVar(&options.Model, "model", "", "the model's `NAME` there")
 	flags.StringVar(&keyEnv, "key-env", "", "`NAME` of the environment variable that holds its key")
 	flags.BoolVar(&options.JSON, "json", false, "print JSON")
+	return command
+}
+
+func newBenchTenants() *cobra.Command {
+	var options bench.TenantsOptions
+	command := &cobra.Command{
+		Use:     "tenants",
+		Short:   "Measure how tenants share an overloaded fleet",
+		Long:    "Simulate one tenant flooding the fleet beside a quiet one, and three that all have a backlog. It takes about a minute.",
+		Args:    cobra.NoArgs,
+		PreRunE: refuseZeros,
+		RunE: func(command *cobra.Command, _ []string) error {
+			if isTerminal(command.ErrOrStderr()) {
+				options.Progress = command.ErrOrStderr()
+			}
+			return bench.Tenants(command.Context(), command.OutOrStdout(), options)
+		},
+	}
+	addFleetFlags(command.Flags(), &options.Fleet, "the first")
+	command.Flags().BoolVar(&options.JSON, "json", false, "print JSON")
 	return command
 }
 

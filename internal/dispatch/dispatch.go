@@ -72,12 +72,14 @@ type Ticket struct {
 	arrived  time.Time
 	queuedAt time.Time
 	serial   uint64
-	flow     *share // where it waits, or last waited
-	rank     int    // its place there: uncached tokens, or -1 once it has starved
-	queued   bool   // its caller waits for Ready
-	admitted bool   // it has had a lease, so a full queue does not refuse it
+	flow     *share        // where it waits, or last waited
+	rank     int           // its place there: uncached tokens, or -1 once it has starved
+	burden   time.Duration // as it was when it joined the queue
+	queued   bool          // its caller waits for Ready
+	admitted bool          // it has had a lease, so a full queue does not refuse it
 
 	leaseID  uint64
+	charged  time.Duration // to its flow, in advance
 	begun    bool
 	stuck    bool
 	retries  int
@@ -140,7 +142,7 @@ func (d *Dispatcher) Submit(t *Ticket) (ready bool) {
 		t.arrived, t.serial = now, d.serial
 		d.credit = min(d.credit+creditPerRequest, maxCredit)
 	}
-	if t.Err, t.flow = nil, nil; d.queue.length == 0 {
+	if t.Err, t.flow, t.LeavesRoom = nil, nil, false; d.queue.length == 0 {
 		d.router.NewRound()
 		if d.pick(now, t) {
 			return true
@@ -161,7 +163,7 @@ func (d *Dispatcher) pick(now time.Time, t *Ticket) bool {
 	d.serial++
 	t.leaseID, t.admitted, t.begun = d.serial, true, false
 	d.leased[t.leaseID] = t
-	t.flow.charge(lease.Work())
+	t.charged = t.flow.advance(lease.Work())
 	d.offerToYield(t)
 	d.tell(Event{Kind: Sent, Lease: t.leaseID, Replica: lease.Replica().Name(), Load: lease.Load(), Prefix: t.Prefix})
 	return true
@@ -211,7 +213,7 @@ func (d *Dispatcher) endAttempt(now time.Time, t *Ticket, ending router.Ending, 
 	}
 	estimate := t.Lease.Work()
 	d.router.Finish(now, t.Lease, ending, usage)
-	t.flow.charge(t.Lease.Work() - estimate)
+	t.flow.settle(t.charged, estimate, t.Lease.Work(), ending == router.Completed)
 	t.Work += t.Lease.Work()
 	d.withdrawOffer(t)
 	delete(d.leased, t.leaseID)

@@ -31,8 +31,11 @@ type share struct {
 	// served is the engine time that it has had, over its weight. claimed is the same for its tickets
 	// that have kept a place on a replica in this round.
 	served, claimed float64
-	length, bytes   int
-	unseen          int // tickets that this round has not come to
+	// Estimates go by the pool's usual answer. These recent sums show how a flow's own differ.
+	estimated, actual float64
+	length, bytes     int
+	burden            time.Duration
+	unseen            int // tickets that this round has not come to
 
 	parts   map[Share]*share
 	waiting []*share // the parts that have tickets
@@ -49,6 +52,7 @@ func (q *queue) add(t *Ticket, pool string) {
 		at, _ = slices.BinarySearchFunc(q.lanes, t.Priority, func(l *lane, priority int) int { return cmp.Compare(priority, l.priority) })
 		q.lanes = slices.Insert(q.lanes, at, l)
 	}
+	t.burden = t.Burden()
 	t.flow = q.lanes[at].part(Share{Tenant: t.Tenant}, t.Weight).part(Share{Flow: t.Flow}, 1)
 	at, _ = slices.BinarySearchFunc(t.flow.tickets, t, byRank)
 	t.flow.tickets = slices.Insert(t.flow.tickets, at, t)
@@ -91,6 +95,7 @@ func (q *queue) count(t *Ticket, sign int) {
 		delete(l.targets, t.Target)
 	}
 	for s := t.flow; s != nil; s = s.parent {
+		s.burden += time.Duration(sign) * t.burden
 		if s.length, s.bytes = s.length+sign, s.bytes+sign*t.Bytes; s.length == 0 && s.parent != nil {
 			s.parent.waiting = slices.DeleteFunc(s.parent.waiting, func(other *share) bool { return other == s })
 		}
@@ -100,7 +105,23 @@ func (q *queue) count(t *Ticket, sign int) {
 	}
 }
 
-// charge books engine time to a flow, which is nil for a ticket that did not wait.
+// advance charges a flow for a request that is being sent. The flow is nil if the request did not wait.
+func (s *share) advance(estimate time.Duration) (charged time.Duration) {
+	if s != nil {
+		charged = time.Duration(float64(estimate) * (s.actual + 1) / (s.estimated + 1))
+		s.charge(charged)
+	}
+	return charged
+}
+
+// settle corrects the charge once the request has ended.
+func (s *share) settle(charged, estimate, actual time.Duration, whole bool) {
+	const kept = 0.95
+	if s.charge(actual - charged); s != nil && whole {
+		s.estimated, s.actual = kept*s.estimated+estimate.Seconds(), kept*s.actual+actual.Seconds()
+	}
+}
+
 func (s *share) charge(work time.Duration) {
 	for ; s != nil; s = s.parent {
 		s.served += work.Seconds() / s.weight

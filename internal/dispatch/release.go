@@ -10,6 +10,8 @@ import (
 const (
 	// starvedAfter is when a request goes to the front of its flow, however much work it is.
 	starvedAfter = 30 * time.Second
+	// backlog is how many requests a tenant may have waiting before they must leave room for other tenants'.
+	backlog = 8
 	// maxHeldEffort bounds what one round spends on a target's requests that stay, as the router counts it.
 	maxHeldEffort = 10_000
 	// Rounds rest for about twice the time that they took, so that a long queue before a large pool leaves
@@ -80,7 +82,7 @@ func (d *Dispatcher) releaseLane(now time.Time, l *lane) {
 	displaces := d.mayDisplace(l.priority)
 	for l.startRound(); l.unseen > 0 && len(closed) < len(l.targets); {
 		t, effort := l.next(), d.router.Effort()
-		switch {
+		switch t.LeavesRoom = t.Tenant != "" && t.flow.parent.length > backlog; {
 		case closed[t.Target]:
 		case spent[t.Target] >= maxHeldEffort || !displaces && !d.router.Open(now, t.Target):
 			closed[t.Target] = true

@@ -14,7 +14,7 @@ func (d *Dispatcher) shed(now time.Time, t *Ticket) {
 	if !t.Deadline.IsZero() {
 		patience = min(patience, t.Deadline.Sub(now))
 	}
-	if wait := d.queue.waitOf(t); wait > patience {
+	if wait := d.queue.waitOf(t, patience); wait > patience {
 		t.RetryAfter = wait - patience
 		d.refuse(t, router.ErrTooSlow)
 	}
@@ -52,13 +52,23 @@ func (q *queue) surplus(newcomer *Ticket, size func(*share) int) *Ticket {
 }
 
 // waitOf estimates a ticket's time in the queue from the work that will go before it. It leaves out what
-// is running and what is yet to arrive, so it errs on the short side.
-func (q *queue) waitOf(t *Ticket) time.Duration {
-	wait := q.timeToServe(t.flow, burden(t.flow.tickets[:slices.Index(t.flow.tickets, t)]))
-	if wait > starvedAfter { // by then all that came earlier have starved, and go first
-		wait = q.timeToServe(t.flow, t.flow.burden())
+// is running and what is yet to arrive, so it errs on the short side. Within patience it may be rough.
+func (q *queue) waitOf(t *Ticket, patience time.Duration) time.Duration {
+	asLast := q.timeToServe(t.flow, t.flow.burden-t.burden)
+	if asLast <= patience {
+		return asLast
 	}
-	return wait
+	var ahead time.Duration
+	for _, other := range t.flow.tickets {
+		if other == t || ahead > starvedAfter {
+			break
+		}
+		ahead += other.burden
+	}
+	if wait := q.timeToServe(t.flow, ahead); wait < starvedAfter {
+		return wait
+	}
+	return asLast // by then all that came earlier have starved, and go first
 }
 
 // timeToServe returns how long it takes until a flow has had that much of its pool's time.
@@ -67,30 +77,15 @@ func (q *queue) timeToServe(flow *share, own time.Duration) time.Duration {
 		all := own
 		for _, other := range s.parent.waiting {
 			if other != s && own > 0 {
-				all += min(other.burden(), time.Duration(float64(own)*other.weight/s.weight))
+				all += min(other.burden, time.Duration(float64(own)*other.weight/s.weight))
 			}
 		}
 		own = all
 	}
 	for _, l := range q.lanes {
 		if l.priority > flow.lane.priority && l.pool == flow.lane.pool {
-			own += l.burden()
+			own += l.burden
 		}
 	}
 	return own
-}
-
-func (s *share) burden() time.Duration {
-	sum := burden(s.tickets)
-	for _, part := range s.waiting {
-		sum += part.burden()
-	}
-	return sum
-}
-
-func burden(tickets []*Ticket) (sum time.Duration) {
-	for _, t := range tickets {
-		sum += t.Burden()
-	}
-	return sum
 }

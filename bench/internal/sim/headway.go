@@ -16,6 +16,9 @@ import (
 // Headway is the gateway's real dispatcher as a Rule, with the default configuration. It is told only
 // what the proxy would see: a prompt's bytes, a stream's first token, usage, and scraped metrics.
 type Headway struct {
+	// Weights are the tenants', where they are not 1.
+	Weights map[string]int
+
 	world      *World
 	dispatcher *dispatch.Dispatcher
 	indexOf    map[*router.Replica]int
@@ -95,7 +98,7 @@ func (h *Headway) ReleaseAt(t time.Time) {
 // Submit implements Rule.
 func (h *Headway) Submit(f *Flight) {
 	p := &Passage{rule: h, flight: f}
-	p.Caller, f.State = p, p
+	p.Caller, f.State, p.Share = p, p, dispatch.Share{Tenant: f.Tenant, Weight: h.Weights[f.Tenant]}
 	p.Request = router.Request{
 		Target: router.Target{Model: simengine.Model}, PromptBytes: f.Request.Prompt * simengine.BlockBytes / simengine.BlockTokens,
 		Streamed: f.Streamed,
