@@ -73,7 +73,23 @@ func (c *choice) shouldHold(p *Replica) bool {
 	if p.batch.Requests == 0 || c.request.PromptBytes+c.request.PromptTokens == 0 {
 		return false
 	}
-	return p.plan.round == c.round || p.opensAt() > c.now || p.showsFullness() && c.waitForRoom(p, plan{}, c.reserved(p)) > 0
+	if p.plan.round == c.round || p.opensAt() > c.now || p.showsFullness() && c.waitForRoom(p, plan{}, c.reserved(p)) > 0 {
+		c.request.turnAt = 0
+		return true
+	}
+	return c.request.hasWaited && p.mirrored > 0 && c.awaitsTurn(p)
+}
+
+// awaitsTurn is for a replica that other gateways use too, and may have requests waiting for. Each hesitates
+// by its request's size, so the least work goes first, and the others hear of it in time to go on waiting.
+func (c *choice) awaitsTurn(p *Replica) bool {
+	const longest, halfAt = 0.08, 30_000 // seconds; tokens
+	q := c.request
+	if q.turnAt == 0 {
+		q.turnAt = c.now + longest*float64(q.uncached)/float64(q.uncached+halfAt)
+	}
+	p.nextTurn = q.turnAt
+	return c.now < q.turnAt
 }
 
 // showsFullness is false where the size of the memory is a guess, until the engine itself says that it is full.
@@ -90,12 +106,12 @@ func (c *choice) hold(p *Replica, candidates int) {
 		adds:      plan{requests: 1, tokens: work.Tokens, seconds: p.model.Prefill(work), footprint: c.footprint(p)},
 		lacksRoom: p.backedUp() || (p.offer.Slots > 0 || p.showsFullness()) && c.waitForRoom(p, p.planIn(c.round), c.reserved(p)) > 0,
 	}
-	if candidates > smallPool {
+	if candidates > smallPool && c.request.turnAt == 0 {
 		if h.until = c.now + standsPerCandidate*float64(candidates); p.opensAt() > c.now {
 			h.until = min(h.until, p.opensAt())
 		}
 	}
-	c.request.held = h
+	c.request.held, c.request.hasWaited = h, true
 	p.reserve(c.round, h.adds)
 }
 
@@ -137,7 +153,7 @@ func (r *Router) NextOpening(now time.Time, target Target) time.Time {
 	t, soonest := r.seconds(now), math.Inf(1)
 	r.effort += len(r.serving(target))
 	for _, p := range r.serving(target) {
-		if at := p.opensAt(); at > t && p.inGoodStanding() {
+		if at := max(p.opensAt(), p.nextTurn); at > t && p.inGoodStanding() {
 			soonest = min(soonest, at)
 		}
 	}

@@ -52,14 +52,17 @@ func (r *Router) Pick(now time.Time, q *Request) (*Lease, error) {
 		notePassedOver(candidates, best)
 	}
 	r.picks++
+	q.hasWaited = false
 	best.pickedIn, best.pool.refusing = r.picks, false
 	r.open(l, q.Prefix, c.bestCached)
 	return l, nil
 }
 
-// Measure sets the request's Uncached and Burden without picking. Its error is one that Pick would give.
+// Measure is for a request that joins a queue. It sets its Uncached, Expected and Burden, and its error is
+// one that Pick would give.
 func (r *Router) Measure(now time.Time, q *Request) error {
 	r.NewRound()
+	q.hasWaited, q.turnAt = true, 0
 	_, _, err := r.consider(r.seconds(now), q)
 	return err
 }

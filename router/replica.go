@@ -69,6 +69,7 @@ type Replica struct {
 	pickedIn   uint64  // the number of its last pick, which breaks ties
 	passedOver float64 // rounds that it has sat idle while busy replicas were chosen
 	plan       plan
+	nextTurn   float64 // when the request that hesitates for it goes
 	leastCost  float64 // what the last pick found its cost to be at least
 }
 

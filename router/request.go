@@ -57,6 +57,8 @@ type Request struct {
 	uncached         int
 	expected, burden float64
 	held             hold
+	hasWaited        bool
+	turnAt           float64
 }
 
 // Uncached returns how many of its tokens the best cache left to compute, at the last Pick or Measure.
