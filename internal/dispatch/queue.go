@@ -33,6 +33,7 @@ type share struct {
 	served, claimed float64
 	// Estimates go by the pool's usual answer. These recent sums show how a flow's own differ.
 	estimated, actual float64
+	largest           float64 // of its recent charges
 	length, bytes     int
 	burden            time.Duration
 	unseen            int // tickets that this round has not come to
@@ -59,8 +60,8 @@ func (q *queue) add(t *Ticket, pool string) {
 	q.count(t, 1)
 }
 
-// part returns a part that is about to get a ticket. One that had none starts level with the least
-// served of those that wait, so that nobody saves up by being idle.
+// part returns a part that is about to get a ticket. One that had none starts at most one large request
+// behind the least served of those that wait: enough for a small burst to go first, and no more for being idle longer.
 func (s *share) part(key Share, weight int) *share {
 	part := s.parts[key]
 	if part == nil {
@@ -75,7 +76,7 @@ func (s *share) part(key Share, weight int) *share {
 	}
 	if len(s.waiting) > 0 {
 		least := slices.MinFunc(s.waiting, func(a, b *share) int { return cmp.Compare(a.served, b.served) })
-		part.served = max(part.served, least.served)
+		part.served = max(part.served, least.served-s.largest/part.weight)
 	}
 	s.waiting = append(s.waiting, part)
 	return part
@@ -124,7 +125,7 @@ func (s *share) settle(charged, estimate, actual time.Duration, whole bool) {
 
 func (s *share) charge(work time.Duration) {
 	for ; s != nil; s = s.parent {
-		s.served += work.Seconds() / s.weight
+		s.served, s.largest = s.served+work.Seconds()/s.weight, max(0.99*s.largest, work.Seconds())
 	}
 }
 

@@ -54,7 +54,7 @@ func TestDecisionsDoNoIOAndReadNoClock(t *testing.T) {
 	pure := strings.Fields("cmp encoding/json errors fmt maps math math/bits slices sort strings sync sync/atomic time github.com/zeebo/xxh3")
 	clockOrGoroutine := regexp.MustCompile(`time\.(Now|Since|Until|Sleep|After|Tick|New)\w*\(|(?m)^\s*go \w`)
 	for dir, below := range map[string][]string{
-		"kvtier": nil, "predictor": nil, "router": {"kvtier", "predictor"}, "internal/dispatch": {"router"},
+		"kvtier": nil, "predictor": nil, "router": {"kvtier", "predictor"}, "internal/dispatch": {"kvtier", "router"},
 	} {
 		p, texts := sources(t, dir)
 		for _, path := range p.Imports {

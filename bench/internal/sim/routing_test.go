@@ -139,3 +139,13 @@ func TestTheSameSeedGivesTheSameRun(t *testing.T) {
 		t.Errorf("got\n%+v\n%+v\nand with another seed\n%+v", a, b, other)
 	}
 }
+
+func TestThreeGatewaysThatShareRouteLikeOne(t *testing.T) {
+	load, until := trace.Generated(6000).At(10, 1)
+	mean := func(gateways int, lag float64) float64 {
+		return Summarize(Run(Setup{Fleet: even(8), Load: load, Until: until}, func(w *World) Rule { return NewGroup(w, gateways, lag) })).Mean
+	}
+	if one, sharing, apart := mean(1, 0), mean(3, 1e-3), mean(3, 0); sharing > 1.15*one || apart < 1.5*one {
+		t.Errorf("simulated mean TTFT is %.3f s with one gateway, %.3f s with three that share, and %.3f s with three that do not", one, sharing, apart)
+	}
+}
