@@ -12,5 +12,11 @@ pools:
 # aliases:
 #   gpt-4o-mini: meta-llama/Llama-3.1-8B-Instruct
 
+# tenants:
+#   - {name: search, keys: ["${SEARCH_KEY}"], weight: 2}
+#   - {name: batch, keys: ["${BATCH_KEY}"], priority: -1}
+
+# redis: {url: "redis://127.0.0.1:6379"}
+
 log:
   access: "-"
