@@ -60,7 +60,7 @@ func (p *page) line(format string, args ...any) {
 			args[i] = strings.ReplaceAll(quoted[1:len(quoted)-1], `\"`, `"`)
 		}
 	}
-	fmt.Fprintf(p, format+"\n", args...)
+	fmt.Fprintf(&p.Builder, format+"\n", args...)
 }
 
 func (p *page) print(out io.Writer) error {

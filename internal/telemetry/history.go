@@ -41,6 +41,12 @@ func (r *ring) add(record *Record, size int) {
 // wait returns how long the client waited for the answer to begin.
 func (r *Record) wait() time.Duration { return cmp.Or(r.TTFT, r.Duration) }
 
+// failed is true of a request that was retried, too, and not of one that its client left.
+func (r *Record) failed() bool {
+	cut := r.Status == http.StatusOK && r.Error != "" && r.Error != "client_gone"
+	return cut || len(r.Attempts) > 1 || r.Status >= http.StatusInternalServerError
+}
+
 func (h *History) add(record *Record) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -48,7 +54,7 @@ func (h *History) add(record *Record) {
 	switch {
 	case len(record.Attempts) == 0 && record.Queued == 0:
 		return // or a flood of refusals would push out all else
-	case len(record.Attempts) > 1 || record.Status >= http.StatusInternalServerError || record.Status == http.StatusOK && record.Error != "":
+	case record.failed():
 		h.failing.add(record, notableKept)
 	case record.wait() > slowFactor*h.usualWait:
 		h.slow.add(record, notableKept)
