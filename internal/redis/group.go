@@ -98,7 +98,8 @@ func (g *Group) Close() {
 	g.speaking.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout/2)
 	defer cancel()
-	if g.send(ctx, message{Events: g.outbox.take(), Tenants: g.Tenants().Tell(false), Leaving: true}) == nil {
+	late := g.outbox.reconnect()
+	if g.send(ctx, message{Late: late, Events: g.outbox.take(), Tenants: g.Tenants().Tell(false), Leaving: true}) == nil {
 		g.resign(ctx)
 	}
 	_ = g.client.Close()
@@ -109,7 +110,18 @@ func (g *Group) Close() {
 // key puts all keys in one slot, for a Redis that is sharded behind a proxy.
 func (g *Group) key(name string) string { return "{" + g.Prefix + "}:" + name }
 
+// withoutPassword is needed because Redis quotes the arguments of a command that it does not know, such as a
+// disabled AUTH. It may cut them short, so they all go.
+func withoutPassword(err error) error {
+	if err == nil {
+		return nil
+	}
+	text, _, _ := strings.Cut(err.Error(), ", with args beginning with")
+	return errors.New(text)
+}
+
 func (g *Group) note(problem error) {
+	problem = withoutPassword(problem)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if problem != nil && g.problem == nil {

@@ -17,10 +17,14 @@ type term struct {
 
 // elect makes the caller the leader if there is none, renews its term if it is, and returns the leader
 // and its fence. A new fence is above the last stored, the last that the caller saw, and the time in
-// milliseconds, so it grows even if Redis has lost its data.
+// milliseconds, so it grows even if Redis has lost its data. After such a loss it returns nothing to a caller
+// that knows of another leader, whose term may still run.
 var elect = goredis.NewScript(`
 local leader, fence = unpack(redis.call('HMGET', KEYS[1], 'gateway', 'fence'))
 if not leader then
+  if ARGV[4] == '1' and redis.call('EXISTS', KEYS[2]) == 0 then
+    return {}
+  end
   local now = redis.call('TIME')
   local last = math.max(tonumber(redis.call('GET', KEYS[2])) or 0, tonumber(ARGV[3]))
   leader, fence = ARGV[1], string.format('%.0f', math.max(last + 1, now[1] * 1000 + math.floor(now[2] / 1000)))
@@ -43,8 +47,10 @@ func (g *Group) campaign(ctx context.Context) {
 	for again := true; again; again = pause(ctx, heartbeat) {
 		// Counted from before the call, and short by a margin, our term ends before Redis lets another begin.
 		until := time.Now().Add(goneAfter - heartbeat/2)
+		// The leader may have renewed its term a beat after we last heard of it.
+		defers := last.leader != g.id && time.Now().Before(last.until.Add(heartbeat+heartbeat/2))
 		call, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
-		answer, err := elect.Run(call, g.client, []string{g.key("leader"), g.key("fence")}, g.id, goneAfter.Milliseconds(), last.fence).StringSlice()
+		answer, err := elect.Run(call, g.client, []string{g.key("leader"), g.key("fence")}, g.id, goneAfter.Milliseconds(), last.fence, defers).StringSlice()
 		if cancel(); err != nil || len(answer) != 2 {
 			continue
 		}

@@ -18,7 +18,8 @@ const (
 
 // listen reads both streams from their start, and goes on from where it was after any outage.
 func (g *Group) listen(ctx context.Context) {
-	const entriesPerRead = 256
+	const mostEntries = 256
+	entriesPerRead := int64(mostEntries)
 	events, owners := g.key(eventsStream), g.key(ownersStream)
 	read, warn := map[string]string{events: "0", owners: "0"}, rate.Sometimes{Interval: time.Minute}
 	for ; ctx.Err() == nil; g.forgetSilent(goneAfter) {
@@ -35,9 +36,12 @@ func (g *Group) listen(ctx context.Context) {
 		streams, err := g.client.XRead(call, &goredis.XReadArgs{
 			Streams: []string{events, owners, read[events], read[owners]}, Count: entriesPerRead, Block: heartbeat,
 		}).Result()
-		if cancel(); err != nil && !errors.Is(err, goredis.Nil) && pause(ctx, retryAfter) {
+		if cancel(); err == nil || errors.Is(err, goredis.Nil) {
+			entriesPerRead = min(2*entriesPerRead, mostEntries)
+		} else if pause(ctx, retryAfter) {
+			entriesPerRead = 1                                            // or else large entries on a slow link would time out for ever
 			if _, refused := errors.AsType[goredis.Error](err); refused { // an outage is the speaker's to report
-				warn.Do(func() { g.Log.Warn("Redis refuses to be read", "cause", err) })
+				warn.Do(func() { g.Log.Warn("Redis refuses to be read", "cause", withoutPassword(err)) })
 			}
 		}
 		for _, stream := range streams {

@@ -3,10 +3,8 @@ package redis
 import (
 	"context"
 	"encoding/json"
-	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	goredis "github.com/redis/go-redis/v9"
@@ -20,70 +18,17 @@ const (
 	eventsKept                 = time.Minute
 	ownersKeptIdle             = 7 * 24 * time.Hour
 
-	maxOutboxBytes  = 32 << 20
-	maxMessageBytes = 1 << 20
 	// tenantsEvery is how soon news of a tenant goes out if no event takes it along.
 	tenantsEvery = 20 * time.Millisecond
 )
-
-// An outbox holds events until they are sent. When it is full the oldest go.
-type outbox struct {
-	wake chan struct{}
-
-	mu     sync.Mutex
-	events []event
-	bytes  int
-}
-
-func (o *outbox) add(e dispatch.Event) {
-	wire := toWire(e)
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.events, o.bytes = append(o.events, wire), o.bytes+wire.size()
-	o.trim()
-	select {
-	case o.wake <- struct{}{}:
-	default:
-	}
-}
-
-func (o *outbox) trim() {
-	for o.bytes > maxOutboxBytes && len(o.events) > 1 {
-		o.bytes -= o.events[0].size()
-		o.events[0], o.events = event{}, o.events[1:]
-	}
-}
-
-// take returns the oldest events, up to a message's worth.
-func (o *outbox) take() []event {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	count := 0
-	for left := o.bytes - maxMessageBytes; count < len(o.events) && o.bytes > left; count++ {
-		o.bytes -= o.events[count].size()
-	}
-	taken := o.events[:count:count]
-	if o.events = o.events[count:]; len(o.events) == 0 {
-		o.events = nil
-	}
-	return taken
-}
-
-// keepLasting puts unsent events back, and drops all that will be of no use once they are late.
-func (o *outbox) keepLasting(unsent []event) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.events = slices.DeleteFunc(slices.Concat(unsent, o.events), func(e event) bool { return e.Kind != dispatch.Stored && len(e.Prefix) == 0 })
-	o.bytes = sizeOf(o.events)
-	o.trim()
-}
 
 // speak sends events as they come. Those that come during a call go together in the next.
 func (g *Group) speak(ctx context.Context) {
 	var beatAt time.Time
 	for ticks, late := time.Tick(tenantsEvery), false; ctx.Err() == nil; {
-		m := message{Late: late, Tenants: g.Tenants().Tell(!late && time.Since(beatAt) >= heartbeat)}
-		if !late && time.Since(beatAt) >= heartbeat {
+		beats := !late && time.Since(beatAt) >= heartbeat
+		m := message{Late: late, Tenants: g.Tenants().Tell(beats)}
+		if beats {
 			g.Dispatcher.TellHolding()
 			m.Demand, _ = g.Dispatcher.Demand()
 			beatAt = time.Now()
@@ -99,11 +44,11 @@ func (g *Group) speak(ctx context.Context) {
 
 		err := g.send(context.WithoutCancel(ctx), m)
 		if g.note(err); err != nil {
-			g.outbox.keepLasting(m.Events)
+			g.outbox.cut(m.Events)
 			late, beatAt = true, time.Time{}
 			pause(ctx, retryAfter)
 		} else if late {
-			late = sizeOf(m.Events) >= maxMessageBytes // then more of the backlog may follow
+			late = g.outbox.reconnect() || sizeOf(m.Events) >= maxMessageBytes // then a backlog may follow
 		}
 	}
 }
