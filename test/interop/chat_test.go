@@ -6,8 +6,10 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 )
@@ -18,16 +20,19 @@ type message struct {
 }
 
 type chatRequest struct {
+	sender
 	messages []message
 	// tokens is the exact length of the answer, so that a short one is known to be cut.
 	tokens       int
 	stream       bool
+	fields       object // these add to the body, or replace what it has
 	onFirstToken func(replica string)
 }
 
 // An answer is all that a client could observe of one chat request.
 type answer struct {
 	replica string
+	ids     []string // each one once
 	text    string
 	finish  string
 	usage   usage
@@ -42,6 +47,7 @@ type answer struct {
 type usage struct {
 	PromptTokens     int `json:"prompt_tokens"`
 	CompletionTokens int `json:"completion_tokens"`
+	TotalTokens      int `json:"total_tokens"`
 	Details          struct {
 		CachedTokens int `json:"cached_tokens"`
 	} `json:"prompt_tokens_details"`
@@ -49,6 +55,7 @@ type usage struct {
 
 // chatReply is a whole reply or one chunk of a stream.
 type chatReply struct {
+	ID      string `json:"id"`
 	Choices []struct {
 		Message      message `json:"message"`
 		Delta        message `json:"delta"`
@@ -64,12 +71,13 @@ func (r chatRequest) body() object {
 		body["stream"] = true
 		body["stream_options"] = object{"include_usage": true}
 	}
+	maps.Copy(body, r.fields)
 	return body
 }
 
 func (s *server) chat(ctx context.Context, request chatRequest) answer {
 	sent := time.Now()
-	response, err := send(ctx, http.MethodPost, s.url()+"/v1/chat/completions", request.body())
+	response, err := request.send(ctx, http.MethodPost, s.url()+"/v1/chat/completions", request.body())
 	if err != nil {
 		return answer{err: err}
 	}
@@ -105,6 +113,9 @@ func (s *server) chat(ctx context.Context, request chatRequest) answer {
 
 func (a *answer) add(reply chatReply) {
 	a.errorEvent = a.errorEvent || reply.Error != nil
+	if reply.ID != "" && !slices.Contains(a.ids, reply.ID) {
+		a.ids = append(a.ids, reply.ID)
+	}
 	if reply.Usage != nil {
 		a.usage = *reply.Usage
 	}
@@ -117,7 +128,7 @@ func (a *answer) add(reply chatReply) {
 
 // completes reports whether a is the whole answer to request.
 func (a answer) completes(request chatRequest) bool {
-	return a.err == nil && !a.errorEvent && a.done == request.stream &&
+	return a.err == nil && !a.errorEvent && a.done == request.stream && len(a.ids) == 1 &&
 		a.finish == "length" && a.usage.CompletionTokens == request.tokens
 }
 

@@ -3,120 +3,193 @@
 package interop
 
 import (
+	"errors"
+	"fmt"
 	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"testing"
 )
 
-const (
-	failoverClients      = 6 // half of them stream
-	failoverAnswerTokens = 24
-	answersBeforeKill    = 6
-	answersAfterKill     = 18
-	maxRequestsPerClient = 20
-)
-
-func TestFailoverLosesOnlyStreamsThatHadBegun(t *testing.T) {
-	engines := startLlamaServers(t, 2)
-	load := &failoverLoad{gateway: startGateway(t, engines), engines: engines, openStreams: map[string]int{}}
-	var clients sync.WaitGroup
-	for client := range failoverClients {
-		clients.Go(func() { load.runClient(t, client) })
+func TestFailoverLosesOnlyStreamsWithAGrammar(t *testing.T) {
+	const plainStreams, wholeAnswers, tokens = 4, 2, 40
+	f := startFailover(t, 8)
+	requests := questions(plainStreams+wholeAnswers+1, tokens)
+	for i := range wholeAnswers {
+		requests[plainStreams+i].stream = false
 	}
-	clients.Wait()
-	if load.victim == nil {
-		t.Fatal("no engine was killed: none ever held both a stream and a request that had not begun")
-	}
+	withGrammar := len(requests) - 1
+	requests[withGrammar].fields = object{"grammar": `root ::= [a-z ]+`}
+	answers := f.askAndKill(t, requests)
 
-	var streamed, whole, cut, failed int
-	for _, e := range load.exchanges {
-		got := e.answer
-		switch {
-		case got.completes(e.request) && e.request.stream:
-			streamed++
-		case got.completes(e.request):
-			whole++
-		case !e.request.stream || !got.began || got.replica != load.victim.addr:
-			failed++
-			t.Errorf("a request failed that was not streaming from the killed engine: %+v", got)
-		default:
-			cut++
-			if !got.errorEvent || got.err == nil || got.done {
-				t.Errorf("a cut stream must end in an error event and an aborted connection, without [DONE]: %+v", got)
+	for i, got := range answers[:withGrammar] {
+		if !got.completes(requests[i]) {
+			t.Errorf("request %d did not get one whole answer: %+v", i, got)
+		} else if got.replica != f.spare.addr && !requests[i].stream {
+			t.Errorf("request %d had not begun, so the spare should have answered it: %+v", i, got)
+		} else if requests[i].stream {
+			if err := errors.Join(f.checkText(requests[i], got.text), f.checkUsage(requests[i], got.usage)); err != nil {
+				t.Errorf("stream %d: %v", i, err)
 			}
 		}
 	}
-	t.Logf("at the kill the engine held %d streams and %d requests that had not begun", load.heldStreams, load.heldUnbegun)
-	t.Logf("%d requests: %d complete streams, %d complete whole answers, %d cut streams, %d failed", len(load.exchanges), streamed, whole, cut, failed)
-	if cut == 0 {
-		t.Error("no stream was seen to be cut, although its engine was killed")
+	if got := answers[withGrammar]; !got.errorEvent || got.err == nil || got.done || f.spare.legOf(requests[withGrammar]) != nil {
+		t.Errorf("a cut stream with a grammar must end in an error event and an aborted connection, without [DONE] or a second try: %+v", got)
 	}
-	load.gateway.awaitReplica(t, load.victim, "out of service", func(r replica) bool { return r.State == "down" || r.State == "ejected" })
+	f.gateway.awaitReplica(t, f.victim.server, "out of service", func(r replica) bool { return r.State == "down" || r.State == "ejected" })
 }
 
-type exchange struct {
-	request chatRequest
-	answer  answer
+func TestFailoverIsOneAnswerToThePythonSDK(t *testing.T) {
+	f, request := startFailover(t, 1), questions(1, 24)[0]
+	arguments := object{"model": model, "messages": request.messages, "max_tokens": request.tokens, "extra_body": object{"ignore_eos": true}}
+	got := pythonSDK(t).callAndWatch(t, f.gateway, "chat-stream", withUsage(arguments), func(string) { f.kill(t) })
+	if got.ErrorClass != "" || got.Finish != "length" || got.UsageEvents != 1 {
+		t.Fatalf("got %+v, want a finished answer with one usage event", got)
+	}
+	must(t, f.checkText(request, got.Text))
 }
 
-type failoverLoad struct {
-	gateway *gateway
-	engines []*server
+func TestSurviveWithAHundredStreams(t *testing.T) {
+	const streams = 100
+	f, requests := startFailover(t, streams), questions(streams, countSetting(t, "TOKENS", 64))
+	answers := f.askAndKill(t, requests)
 
-	mu          sync.Mutex
-	exchanges   []exchange
-	openStreams map[string]int // by replica
-
-	victim                   *server
-	answersAtKill            int
-	heldStreams, heldUnbegun int
-}
-
-func (l *failoverLoad) runClient(t *testing.T, client int) {
-	random := rand.New(rand.NewPCG(uint64(client), 0))
-	for range maxRequestsPerClient {
-		request := chatRequest{
-			messages:     []message{{"user", shippingLog(random, 1) + "What happened next?"}},
-			tokens:       failoverAnswerTokens,
-			stream:       client%2 == 0,
-			onFirstToken: func(replica string) { l.streamBegan(t, replica) },
+	var whole, addsUp, exact int
+	for i, got := range answers {
+		if !got.completes(requests[i]) {
+			t.Errorf("stream %d did not finish: %+v", i, got)
+			continue
 		}
-		if enough := l.record(exchange{request, l.gateway.chat(t.Context(), request)}); enough {
-			return
+		count := func(passed *int, err error) {
+			if err != nil {
+				t.Errorf("stream %d: %v", i, err)
+			} else {
+				*passed++
+			}
 		}
-	}
-}
+		count(&whole, f.checkText(requests[i], got.text))
+		count(&addsUp, f.checkUsage(requests[i], got.usage))
 
-// streamBegan kills the stream's engine if that puts both kinds of request at
-// risk: one that must be cut, and one that must move to the other engine.
-func (l *failoverLoad) streamBegan(t *testing.T, addr string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.openStreams[addr]++
-	if l.victim != nil || len(l.exchanges) < answersBeforeKill {
-		return
-	}
-	r, err := l.gateway.replica(addr)
-	if err != nil {
-		t.Error(err)
-		return
-	}
-	streams := l.openStreams[addr]
-	for _, engine := range l.engines {
-		if engine.addr == addr && r.InFlight > streams {
-			engine.kill()
-			l.victim, l.answersAtKill = engine, len(l.exchanges)
-			l.heldStreams, l.heldUnbegun = streams, r.InFlight-streams
+		// The text so far may come to another number of tokens as a prompt than it did as an answer.
+		uncut := f.spare.engine.chat(t.Context(), chatRequest{messages: requests[i].messages, tokens: 1})
+		if must(t, uncut.err); got.usage.PromptTokens == uncut.usage.PromptTokens {
+			exact++
+		} else {
+			t.Logf("stream %d counts %d prompt tokens, and uncut %d", i, got.usage.PromptTokens, uncut.usage.PromptTokens)
 		}
 	}
+	fmt.Printf("\nOf %d streams on a killed llama.cpp, %d finished with no text lost or repeated.\n", streams, whole)
+	fmt.Printf("%d had usage that adds up, and %d had exactly that of an uncut answer.\n\n", addsUp, exact)
 }
 
-func (l *failoverLoad) record(e exchange) (enough bool) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if e.answer.ttft > 0 {
-		l.openStreams[e.answer.replica]--
+// questions returns streams whose prompts all differ.
+func questions(count, tokens int) (requests []chatRequest) {
+	random := rand.New(rand.NewPCG(1, 0))
+	for i := range count {
+		prompt := fmt.Sprintf("%d. %sWhat happened next?", i+1, shippingLog(random, 1))
+		requests = append(requests, chatRequest{messages: []message{{"user", prompt}}, tokens: tokens, stream: true})
 	}
-	l.exchanges = append(l.exchanges, e)
-	return l.victim != nil && len(l.exchanges) >= l.answersAtKill+answersAfterKill
+	return requests
+}
+
+// A failover is a gateway that sends everything to the victim, until that is killed. Two runs of an engine
+// can differ even at temperature 0, so answers are compared with what the engines really sent.
+type failover struct {
+	gateway       *gateway
+	victim, spare *tap
+}
+
+func startFailover(t *testing.T, slots int) *failover {
+	const tokensPerSlot = 256
+	engines := startLlamaServers(t, 2, "--parallel", strconv.Itoa(slots), "--ctx-size", strconv.Itoa(slots*tokensPerSlot))
+	f := &failover{victim: startTap(t, engines[0]), spare: startTap(t, engines[1])}
+	f.gateway = startGateway(t, []*server{f.victim.server, f.spare.server})
+	f.gateway.setDraining(t, f.spare.server, true)
+	return f
+}
+
+func (f *failover) kill(t *testing.T) {
+	f.gateway.setDraining(t, f.spare.server, false)
+	f.victim.engine.kill()
+}
+
+// askAndKill kills the victim once it has every request, and every stream has begun.
+func (f *failover) askAndKill(t *testing.T, requests []chatRequest) []answer {
+	answers := make([]answer, len(requests))
+	var begun, clients sync.WaitGroup
+	for i, request := range requests {
+		begun.Add(1)
+		begin := sync.OnceFunc(begun.Done)
+		if request.onFirstToken = func(string) { begin() }; !request.stream {
+			begin()
+		}
+		clients.Go(func() {
+			defer begin()
+			answers[i] = f.gateway.chat(t.Context(), request)
+		})
+	}
+	begun.Wait()
+	f.gateway.await(t, settleLimit, func() error {
+		if i := slices.IndexFunc(requests, func(r chatRequest) bool { return f.victim.legOf(r) == nil }); i >= 0 {
+			return fmt.Errorf("request %d has not reached the engine", i)
+		}
+		return nil
+	})
+	f.kill(t)
+	clients.Wait()
+	return answers
+}
+
+const whiteSpace = " \t\r\n"
+
+// checkText wants the spare to have been given what the victim sent, and the client to have what both sent.
+// White space at the join may be made twice, and must arrive once.
+func (f *failover) checkText(request chatRequest, got string) error {
+	first, second := f.victim.legOf(request), f.spare.legOf(request)
+	if first == nil || second == nil {
+		return errors.New("it was not cut and continued")
+	}
+	firstTexts, _ := first.sent()
+	secondTexts, _ := second.sent()
+	before, after := strings.Join(firstTexts, ""), strings.Join(secondTexts, "")
+
+	givenTokens := len(firstTexts)
+	for givenTokens > 0 && strings.Trim(firstTexts[givenTokens-1], whiteSpace) == "" {
+		givenTokens--
+	}
+	given, wantMessages := strings.Join(firstTexts[:givenTokens], ""), request.messages
+	if given != "" {
+		wantMessages = append(slices.Clone(wantMessages), message{"assistant", given})
+	}
+	if !slices.Equal(second.Messages, wantMessages) {
+		return fmt.Errorf("the victim sent %q, and the spare was given %q", before, second.Messages)
+	}
+	if len(secondTexts) > 0 && strings.HasPrefix(secondTexts[0], given) && (secondTexts[0] != given || givenTokens > 1) {
+		after = after[len(given):] // llama.cpp's first event repeats what it was given
+	}
+
+	rest := strings.TrimLeft(after, whiteSpace)
+	sentSpace, newSpace := len(before)-len(strings.TrimRight(before, whiteSpace)), len(after)-len(rest)
+	join, hasStart := strings.CutPrefix(got, before)
+	join, hasEnd := strings.CutSuffix(join, rest)
+	if !hasStart || !hasEnd || join != after[min(sentSpace, newSpace):newSpace] {
+		return fmt.Errorf("the engines sent %q and %q, and the client got %q", before, after, got)
+	}
+	return nil
+}
+
+// checkUsage wants the total that the spare counted, with the victim's tokens in the answer's share.
+func (f *failover) checkUsage(request chatRequest, got usage) error {
+	second := f.spare.legOf(request)
+	if second == nil {
+		return errors.New("it was not continued")
+	}
+	_, last := second.sent()
+	if got.CompletionTokens != request.tokens || got.TotalTokens != got.PromptTokens+got.CompletionTokens ||
+		got.TotalTokens != last.TotalTokens || got.Details.CachedTokens > got.PromptTokens {
+		return fmt.Errorf("usage is %+v for an answer of %d tokens, and the spare's own was %+v", got, request.tokens, last)
+	}
+	return nil
 }

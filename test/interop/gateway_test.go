@@ -5,8 +5,11 @@ package interop
 import (
 	"fmt"
 	"net/http"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -14,35 +17,40 @@ import (
 
 type gateway struct {
 	*server
-	adminURL string
+	adminURL, stateDir string
+	stopped            bool // by the test
 }
 
 type replica struct {
-	Name     string   `json:"name"`
-	Engine   string   `json:"engine"`
-	State    string   `json:"state"`
-	Models   []string `json:"models"`
-	InFlight int      `json:"inFlight"`
+	Name          string   `json:"name"`
+	Engine        string   `json:"engine"`
+	State         string   `json:"state"`
+	Models        []string `json:"models"`
+	InFlight      int      `json:"inFlight"`
+	PeersInFlight int      `json:"peersInFlight"`
 }
 
 // startGateway returns once every engine is ready. When the test ends, the
 // gateway must hold no request and must exit cleanly on SIGTERM.
 func startGateway(t *testing.T, engines []*server, extraFlags ...string) *gateway {
 	t.Helper()
-	addrs := freeAddrs(t, 2)
-	args := []string{"serve", "--listen", addrs[0], "--admin", addrs[1], "--state-dir", t.TempDir(), "--drain-delay", "0s"}
+	addrs, stateDir := freeAddrs(t, 2), t.TempDir()
+	args := []string{"serve", "--listen", addrs[0], "--admin", addrs[1], "--state-dir", stateDir, "--drain-delay", "0s"}
 	for _, engine := range engines {
 		args = append(args, "--backend", engine.url())
 	}
 	g := &gateway{
 		server:   startServer(t, "gateway", addrs[0], exec.Command(gatewayBinary, append(args, extraFlags...)...)),
-		adminURL: "http://" + addrs[1],
+		adminURL: "http://" + addrs[1], stateDir: stateDir,
 	}
 	g.awaitOK(t, settleLimit, g.adminURL+"/readyz")
 	for _, engine := range engines {
 		g.awaitReplica(t, engine, "ready", func(r replica) bool { return r.State == "ready" })
 	}
 	t.Cleanup(func() {
+		if g.stopped {
+			return
+		}
 		for _, engine := range engines {
 			g.awaitReplica(t, engine, "free of requests", func(r replica) bool { return r.InFlight == 0 })
 		}
@@ -51,8 +59,23 @@ func startGateway(t *testing.T, engines []*server, extraFlags ...string) *gatewa
 	return g
 }
 
+func (g *gateway) crash() {
+	g.stopped = true
+	g.kill()
+}
+
+func (g *gateway) setDraining(t *testing.T, engine *server, draining bool) {
+	t.Helper()
+	token, err := os.ReadFile(filepath.Join(g.stateDir, "admin-token"))
+	must(t, err)
+	operator := sender{key: strings.TrimSpace(string(token))}
+	_, err = operator.exchangeJSON(http.MethodPatch, g.adminURL+"/api/v1/replicas/"+engine.addr, object{"draining": draining}, &replica{})
+	must(t, err)
+}
+
 func (g *gateway) terminate(t *testing.T) {
 	t.Helper()
+	g.stopped = true
 	if err := g.cmd.Process.Signal(syscall.SIGTERM); err != nil {
 		t.Fatalf("stopping the gateway: %v", err)
 	}

@@ -30,6 +30,7 @@ type server struct {
 	name     string
 	addr     string // host:port, as in X-Headway-Replica
 	cmd      *exec.Cmd
+	logPath  string
 	exited   chan struct{}
 	killOnce sync.Once
 }
@@ -47,7 +48,7 @@ func startServer(t *testing.T, name, addr string, cmd *exec.Cmd) *server {
 	if err := cmd.Start(); err != nil {
 		t.Fatalf("starting %s: %v", name, err)
 	}
-	s := &server{name: name, addr: addr, cmd: cmd, exited: make(chan struct{})}
+	s := &server{name: name, addr: addr, cmd: cmd, logPath: log.Name(), exited: make(chan struct{})}
 	go func() {
 		_ = cmd.Wait() // The outcome stays in cmd.ProcessState.
 		close(s.exited)

@@ -13,24 +13,20 @@ import (
 	"testing"
 )
 
-const simulatedReplicas = 8
+const simulatedModel, simulatedReplicas = "simulated", 8
 
 func TestRaceOnSimulatedEngines(t *testing.T) {
 	tuning := strings.Fields(setting("TUNING", "--balance-abs-threshold 12 --balance-rel-threshold 1.1"))
 	contestants := chosen(t, "CONTESTANTS", headway("headway"),
 		smg("smg", "--backend", "vllm"), smg("smg-tuned", append([]string{"--backend", "vllm"}, tuning...)...),
 		vllmRouter("vllm-router"), vllmRouter("vllm-router-tuned", tuning...))
-	fleetFlags := []string{"--replicas", strconv.Itoa(simulatedReplicas), "--fleet", setting("FLEET", "even"), "--timing", setting("TIMING", "linear")}
-	loadFlags := []string{"--requests", setting("REQUESTS", "1200"), "--load", setting("LOAD", "8")}
-	if trace := setting("TRACE", ""); trace != "" {
-		loadFlags = append(loadFlags, "--trace", trace)
-	}
+	fleetFlags, loadFlags := replaySettings()
 
 	table := newTable("router\trequests\trefused\tmean TTFT\tratio\tp50\tp90\tp99\tend to end\ttoken gap\tcache hits\tits CPU")
 	var results []replayResult
 	for _, c := range contestants {
 		runStep(t, c.name, func(t *testing.T) {
-			proxy := c.start(t, startSimulatedEngines(t, fleetFlags))
+			proxy := c.start(t, startSimulatedEngines(t, simulatedReplicas, fleetFlags...))
 			var r replayResult
 			cost := proxy.measure(t, func() int {
 				r = replay(t, proxy, loadFlags)
@@ -41,7 +37,7 @@ func TestRaceOnSimulatedEngines(t *testing.T) {
 				r.Mean, results[0].Mean/r.Mean, r.P50, r.P90, r.P99, r.EndToEnd, r.TokenGap, 100*r.CacheHits, cost.cpu.Seconds())
 		})
 	}
-	fmt.Printf("\nReal routers, simulated engines %v, replay %v, tuning %v.\n", fleetFlags, loadFlags, tuning)
+	fmt.Printf("\nReal routers, %d simulated engines %v, replay %v, tuning %v.\n", simulatedReplicas, fleetFlags, loadFlags, tuning)
 	fmt.Println("Times are in seconds. The ratio is the first row's mean TTFT over this row's.")
 	table.print()
 	for i, r := range results {
@@ -57,14 +53,23 @@ func TestRaceOnLlama(t *testing.T) {
 	fmt.Println("vllm-router sees no prefixes here, since llama.cpp lacks vLLM's routes for tokenizing a chat.")
 }
 
-func startSimulatedEngines(t *testing.T, fleetFlags []string) (engines []*server) {
-	cmd := exec.CommandContext(t.Context(), gatewayBinary, append([]string{"bench", "engines"}, fleetFlags...)...)
+func replaySettings() (fleetFlags, loadFlags []string) {
+	fleetFlags = []string{"--fleet", setting("FLEET", "even"), "--timing", setting("TIMING", "linear")}
+	loadFlags = []string{"--requests", setting("REQUESTS", "1200"), "--load", setting("LOAD", "8")}
+	if trace := setting("TRACE", ""); trace != "" {
+		loadFlags = append(loadFlags, "--trace", trace)
+	}
+	return fleetFlags, loadFlags
+}
+
+func startSimulatedEngines(t *testing.T, count int, fleetFlags ...string) (engines []*server) {
+	cmd := exec.CommandContext(t.Context(), gatewayBinary, append([]string{"bench", "engines", "--replicas", strconv.Itoa(count)}, fleetFlags...)...)
 	cmd.Stderr, cmd.SysProcAttr = os.Stderr, endsWithTests()
 	urls, err := cmd.StdoutPipe()
 	must(t, err)
 	must(t, cmd.Start())
 	t.Cleanup(func() { _ = cmd.Wait() }) // The end of the test's context kills it.
-	for lines := bufio.NewScanner(urls); len(engines) < simulatedReplicas; {
+	for lines := bufio.NewScanner(urls); len(engines) < count; {
 		if !lines.Scan() {
 			t.Fatalf("%v named only %d engines", cmd, len(engines))
 		}
@@ -87,7 +92,7 @@ type replayResult struct {
 }
 
 func replay(t *testing.T, proxy *server, loadFlags []string) replayResult {
-	args := append([]string{"bench", "routing", "--url", proxy.url(), "--model", "simulated", "--json"}, loadFlags...)
+	args := append([]string{"bench", "routing", "--url", proxy.url(), "--model", simulatedModel, "--json"}, loadFlags...)
 	cmd := exec.CommandContext(t.Context(), gatewayBinary, args...)
 	cmd.Stderr, cmd.SysProcAttr = os.Stderr, endsWithTests()
 	output, err := cmd.Output()

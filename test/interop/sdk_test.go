@@ -51,11 +51,13 @@ func TestSDKCalls(t *testing.T) {
 
 func TestSDKRaisesWhenEngineDiesMidAnswer(t *testing.T) {
 	const story = "Tell a long story about a ship."
+	// Neither of these can be continued on another replica.
+	numbers := object{"type": "json_schema", "json_schema": object{"name": "numbers", "schema": object{"type": "array", "items": object{"type": "integer"}, "minItems": 200}}}
 	endless := []struct {
 		call    string
 		request object
 	}{
-		{"chat-stream", object{"model": model, "messages": []message{{"user", story}}, "max_tokens": 2000}},
+		{"chat-stream", object{"model": model, "messages": []message{{"user", story}}, "max_tokens": 2000, "response_format": numbers}},
 		{"responses-stream", object{"model": model, "input": story, "max_output_tokens": 2000}},
 	}
 	forEachSDK(t, func(t *testing.T, s sdk) {
