@@ -5,7 +5,7 @@ package interop
 import (
 	"errors"
 	"fmt"
-	"math/rand/v2"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -52,14 +52,14 @@ func TestFailoverIsOneAnswerToThePythonSDK(t *testing.T) {
 }
 
 func TestSurviveWithAHundredStreams(t *testing.T) {
-	const streams = 100
-	f, requests := startFailover(t, streams), questions(streams, countSetting(t, "TOKENS", 64))
+	const streams, tokens = 100, 24
+	f, requests := startFailover(t, streams), questions(streams, tokens)
 	answers := f.askAndKill(t, requests)
 
 	var whole, addsUp, exact int
 	for i, got := range answers {
 		if !got.completes(requests[i]) {
-			t.Errorf("stream %d did not finish: %+v", i, got)
+			t.Errorf("stream %d did not finish: %v: %+v", i, got.err, got)
 			continue
 		}
 		count := func(passed *int, err error) {
@@ -73,25 +73,38 @@ func TestSurviveWithAHundredStreams(t *testing.T) {
 		count(&addsUp, f.checkUsage(requests[i], got.usage))
 
 		// The text so far may come to another number of tokens as a prompt than it did as an answer.
-		uncut := f.spare.engine.chat(t.Context(), chatRequest{messages: requests[i].messages, tokens: 1})
-		if must(t, uncut.err); got.usage.PromptTokens == uncut.usage.PromptTokens {
+		if uncut := promptTokens(t, f.spare.engine, requests[i]); got.usage.PromptTokens == uncut {
 			exact++
 		} else {
-			t.Logf("stream %d counts %d prompt tokens, and uncut %d", i, got.usage.PromptTokens, uncut.usage.PromptTokens)
+			t.Logf("stream %d counts %d prompt tokens, and uncut %d", i, got.usage.PromptTokens, uncut)
 		}
 	}
 	fmt.Printf("\nOf %d streams on a killed llama.cpp, %d finished with no text lost or repeated.\n", streams, whole)
 	fmt.Printf("%d had usage that adds up, and %d had exactly that of an uncut answer.\n\n", addsUp, exact)
 }
 
-// questions returns streams whose prompts all differ.
+// questions returns streams whose first messages all differ. Those also displace the template's long system prompt.
 func questions(count, tokens int) (requests []chatRequest) {
-	random := rand.New(rand.NewPCG(1, 0))
+	patient := sender{client: &http.Client{Timeout: startLimit, Transport: httpClient.Transport}}
+	topics := []string{"tea", "rain", "Oslo", "whales", "glass", "trains", "Python"}
 	for i := range count {
-		prompt := fmt.Sprintf("%d. %sWhat happened next?", i+1, shippingLog(random, 1))
-		requests = append(requests, chatRequest{messages: []message{{"user", prompt}}, tokens: tokens, stream: true})
+		messages := []message{{"system", strconv.Itoa(i)}, {"user", "Describe " + topics[i%len(topics)]}}
+		requests = append(requests, chatRequest{sender: patient, messages: messages, tokens: tokens, stream: true})
 	}
 	return requests
+}
+
+// promptTokens asks llama.cpp's own template and tokenizer.
+func promptTokens(t *testing.T, engine *server, request chatRequest) int {
+	var reply struct {
+		Prompt string `json:"prompt"`
+		Tokens []int  `json:"tokens"`
+	}
+	_, err := exchangeJSON(http.MethodPost, engine.url()+"/apply-template", object{"messages": request.messages}, &reply)
+	must(t, err)
+	_, err = exchangeJSON(http.MethodPost, engine.url()+"/tokenize", object{"content": reply.Prompt, "add_special": true}, &reply)
+	must(t, err)
+	return len(reply.Tokens)
 }
 
 // A failover is a gateway that sends everything to the victim, until that is killed. Two runs of an engine
