@@ -62,6 +62,7 @@ func TestOverloadByOneTenant(t *testing.T) {
 	addQuantiles(table, "flood TTFT", flood.ttfts)
 	addQuantiles(table, "flood refused on arrival", flood.refusals)
 	addQuantiles(table, "flood dropped from the queue", flood.drops)
+	addQuantiles(table, "flood sent late by (a busy machine)", flood.delays)
 	table.print()
 	if refused := len(alone.refusals) + len(alone.drops) + len(quiet.refusals) + len(quiet.drops); refused > 0 {
 		t.Errorf("%d of the quiet tenant's requests were refused", refused)
@@ -88,6 +89,7 @@ type overload struct {
 type outcomes struct {
 	mu                     sync.Mutex
 	ttfts, refusals, drops []time.Duration
+	delays                 []time.Duration // of sending; only offer writes them
 }
 
 func (o *overload) request(key string) chatRequest {
@@ -123,6 +125,7 @@ func (o *overload) offer(t *testing.T, key string, perSecond float64) *outcomes 
 	results, random, began := &outcomes{}, rand.New(rand.NewPCG(uint64(perSecond), 0)), time.Now()
 	for at := time.Duration(0); at < overloadLength; at += time.Duration(random.ExpFloat64() / perSecond * float64(time.Second)) {
 		time.Sleep(time.Until(began.Add(at)))
+		results.delays = append(results.delays, time.Since(began)-at)
 		open.Go(func() { o.ask(t, key, results) })
 	}
 	open.Wait()
