@@ -31,13 +31,16 @@ func studyIdleStreams(t *testing.T, bed testbed) {
 	count := min(idleStreams, bed.descriptors*9/10/2)
 
 	var g *gateway
-	ours := contestant{"headway", func(t *testing.T, engines []*server) *server {
-		g = startGateway(t, engines)
-		return g.server
-	}}
+	ours := func(name, settings string) contestant {
+		return contestant{name, func(t *testing.T, engines []*server) *server {
+			g = startGateway(t, engines, "--config", writeConfig(t, settings))
+			return g.server
+		}}
+	}
 	// 8k is nginx's default, and 64k is what the cost part gives it.
-	contestants := chosen(t, "CONTESTANTS", ours, nginx("nginx", "64k"), nginx("nginx-8k-buffer", "8k"))
-	table := newTable("request\tproxy\tKB a stream\tof that, prefix index\tMB before\tMB after\ts to open\ts of CPU")
+	contestants := chosen(t, "CONTESTANTS",
+		ours("headway", ""), ours("headway-no-resume", "limits: {resumeMemory: 0}"), nginx("nginx", "64k"), nginx("nginx-8k-buffer", "8k"))
+	table := newTable("request\tproxy\tKB a stream\tof that, prefix index\tand kept to resume\tMB before\tMB after\ts to open\ts of CPU")
 	for _, size := range []int{1, 64} {
 		for _, c := range contestants {
 			runStep(t, fmt.Sprintf("%s-%dKB", c, size), func(t *testing.T) {
@@ -50,12 +53,13 @@ func studyIdleStreams(t *testing.T, bed testbed) {
 					return count
 				})
 				defer idle.end(t)
-				after, index := proxy.residentBytes(t), 0.0
-				if c.name == ours.name {
-					index = g.prefixIndexBytes(t)
+				after, index, kept := proxy.residentBytes(t), 0.0, 0.0
+				if g != nil && g.server == proxy {
+					index, kept = g.gauge(t, "prefix_index_bytes"), g.gauge(t, "resume_bytes")
 				}
-				table.row("%dKB\t%s\t%.1f\t%.1f\t%.0f\t%.0f\t%.1f\t%.1f", size, c,
-					(after-before)/float64(count)/kilobyte, index/float64(count)/kilobyte, before/megabyte, after/megabyte,
+				table.row("%dKB\t%s\t%.1f\t%.1f\t%.1f\t%.0f\t%.0f\t%.1f\t%.1f", size, c,
+					(after-before)/float64(count)/kilobyte, index/float64(count)/kilobyte, kept/float64(count)/kilobyte,
+					before/megabyte, after/megabyte,
 					opening.wall.Seconds(), opening.cpu.Seconds())
 			})
 		}
@@ -94,20 +98,19 @@ func studyChurn(t *testing.T, bed testbed) {
 	for range rows {
 		s := distinct.run(t, g.server, mocks, turnsPerRow*turnLength(t))
 		requests += s.units
-		table.row("%d\t%.0f\t%.0f\t%.1f", requests, g.residentBytes(t)/megabyte, g.prefixIndexBytes(t)/megabyte, s.microseconds())
+		table.row("%d\t%.0f\t%.0f\t%.1f", requests, g.residentBytes(t)/megabyte, g.gauge(t, "prefix_index_bytes")/megabyte, s.microseconds())
 	}
 	fmt.Println("\nThe gateway under distinct 64 KB prompts, with its default limits.")
 	table.print()
 }
 
-func (g *gateway) prefixIndexBytes(t *testing.T) (bytes float64) {
-	const name = "headway_prefix_index_bytes"
+func (g *gateway) gauge(t *testing.T, name string) (bytes float64) {
 	response, err := send(t.Context(), http.MethodGet, g.adminURL+"/metrics", nil)
 	must(t, err)
 	defer func() { _ = response.Body.Close() }()
 	text, err := io.ReadAll(io.LimitReader(response.Body, megabyte))
 	must(t, err)
-	_, value, _ := strings.Cut(string(text), "\n"+name+" ")
+	_, value, _ := strings.Cut(string(text), "\nheadway_"+name+" ")
 	if _, err := fmt.Sscan(value, &bytes); err != nil {
 		t.Fatalf("reading %s: %v", name, err)
 	}
