@@ -38,7 +38,7 @@ type TenantLimits struct {
 // KeyDigest returns the SHA-256 hash of the key that an entry of Tenant.Keys stands for.
 func KeyDigest(entry string) (digest [sha256.Size]byte, err error) {
 	entry = strings.TrimSpace(entry)
-	if text, hashed := strings.CutPrefix(entry, "sha256:"); hashed {
+	if text, hashed := strings.CutPrefix(strings.ToLower(entry), "sha256:"); hashed {
 		raw, err := hex.DecodeString(text)
 		switch {
 		case err != nil || len(raw) != len(digest):

@@ -50,7 +50,7 @@ func (c *Config) validate(lines map[string]int) error {
 	if c.TLS != (TLS{}) {
 		k.require(c.TLS.CertFile != "" && c.TLS.KeyFile != "", "tls", "needs both certFile and keyFile")
 		_, err := tls.LoadX509KeyPair(c.TLS.CertFile, c.TLS.KeyFile)
-		k.noError(err, "tls")
+		k.require(err == nil, "tls", "%s", strings.TrimPrefix(fmt.Sprint(err), "tls: "))
 	}
 	c.checkPools(&k)
 	c.checkNames(&k)

@@ -202,7 +202,7 @@ func (c *choice) reserved(p *Replica) float64 {
 // law, all of a full replica's room comes free once in each mean residence time.
 func (c *choice) waitForRoom(p *Replica, planned plan, reserved float64) float64 {
 	missing := 0.0
-	if slots := float64(p.offer.Slots); slots > 0 {
+	if slots := p.slots(); slots > 0 {
 		missing = (p.running(planned)+1)/slots - 1
 	}
 	if p.knowsMemory() {

@@ -60,7 +60,7 @@ func (p *Replica) unreachable() {
 
 func (p *Replica) goDown() {
 	p.changes++
-	p.up, p.report, p.foreignRunning, p.foreignWaiting, p.kvOffset = false, Report{}, 0, 0, 0
+	p.up, p.report, p.ceiling, p.foreignRunning, p.foreignWaiting, p.kvOffset = false, Report{}, 0, 0, 0, 0
 }
 
 // Blame counts a failed request against the replica. It is apart from Finish because a request that

@@ -2,6 +2,7 @@ package router
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/headway-gateway/headway/predictor"
@@ -69,6 +70,16 @@ func (r *Router) PrefillLeft(now time.Time, l *Lease) time.Duration {
 	return duration(l.prefill * l.remaining(r.seconds(now)))
 }
 
+// LacksSlot reports whether the lease's request is believed to wait inside its engine, for earlier ones to end.
+func (l *Lease) LacksSlot() bool {
+	p := l.replica
+	if p.ceiling == 0 {
+		return false
+	}
+	beyond := max(int(p.batch.Requests)-p.ceiling, 0)
+	return slices.Contains(p.unanswered[max(len(p.unanswered)-beyond, 0):], l)
+}
+
 func (c *choice) shouldHold(p *Replica) bool {
 	if p.batch.Requests == 0 || c.request.PromptBytes+c.request.PromptTokens == 0 {
 		return false
@@ -104,7 +115,7 @@ func (c *choice) hold(p *Replica, candidates int) {
 	h := hold{
 		replica: p, changes: p.changes,
 		adds:      plan{requests: 1, tokens: work.Tokens, seconds: p.model.Prefill(work), footprint: c.footprint(p)},
-		lacksRoom: p.backedUp() || (p.offer.Slots > 0 || p.showsFullness()) && c.waitForRoom(p, p.planIn(c.round), c.reserved(p)) > 0,
+		lacksRoom: p.backedUp() || (p.slots() > 0 || p.showsFullness()) && c.waitForRoom(p, p.planIn(c.round), c.reserved(p)) > 0,
 	}
 	if candidates > smallPool && c.request.turnAt == 0 {
 		if h.until = c.now + standsPerCandidate*float64(candidates); p.opensAt() > c.now {
@@ -124,7 +135,7 @@ func (p *Replica) backedUp() bool {
 
 // opensAt returns when the replica can take another request, or infinity if one must finish first.
 func (p *Replica) opensAt() float64 {
-	if p.offer.Slots > 0 && p.batch.Requests >= float64(p.offer.Slots) || p.backedUp() {
+	if slots := p.slots(); slots > 0 && p.batch.Requests >= slots || p.backedUp() {
 		return math.Inf(1)
 	}
 	if queueing, measured := p.model.Queueing(); measured && queueing >= serialQueueing && p.pool.model.Trusted() {

@@ -2,6 +2,7 @@ package router
 
 import (
 	"errors"
+	"math"
 	"slices"
 	"time"
 )
@@ -91,10 +92,13 @@ func (r *Router) inTime(c *choice, candidates []*Replica) []*Replica {
 	if !c.trusted {
 		return candidates
 	}
+	q.soonest = math.Inf(1)
 	retrying := pool.refusing && c.now-pool.refusingSince > tryAgainAfter
 	candidates = slices.DeleteFunc(candidates, func(p *Replica) bool {
 		planned := p.planIn(c.round)
-		late := !q.Deadline.IsZero() && c.now+c.ttft(p, planned) > r.seconds(q.Deadline)
+		ttft := c.ttft(p, planned)
+		q.soonest = min(q.soonest, ttft)
+		late := !q.Deadline.IsZero() && c.now+ttft > r.seconds(q.Deadline)
 		slow := q.MaxTokenGap > 0 && p.model.KnowsStep() && c.step(p, planned) > q.MaxTokenGap.Seconds()
 		return (late || slow) && (!retrying || p.batch.Requests > 0)
 	})

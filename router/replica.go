@@ -88,6 +88,8 @@ type ledger struct {
 	carriedAt  float64 // carried is batch integrated over time up to here
 
 	report         Report
+	reportedAt     float64
+	ceiling        int     // the most requests that the engine seems to run at once, or zero
 	peakRequests   float64 // most in flight since the last report
 	foreignRunning float64
 	foreignWaiting float64
@@ -105,7 +107,8 @@ func (r *Router) Report(now time.Time, p *Replica, report Report) {
 	if report.HasProgress && p.report.HasProgress && report.Progress != p.report.Progress {
 		p.Advance()
 	}
-	p.report = report
+	p.learnCeiling(r.seconds(now), report)
+	p.report, p.reportedAt = report, r.seconds(now)
 
 	// The reading was taken at some moment since the last, so only what exceeds our peak is foreign.
 	foreign := max(float64(report.Running+report.Waiting)-p.peakRequests, 0)
@@ -128,6 +131,28 @@ func (r *Router) Report(now time.Time, p *Replica, report Report) {
 	} else {
 		p.kvOffset = 0
 	}
+}
+
+// learnCeiling notices a limit that the engine does not publish, such as vLLM's on sequences: requests wait
+// there from one report to the next, though it has memory and no prefill to do.
+func (p *Replica) learnCeiling(now float64, report Report) {
+	const roomy, settled = 0.8, 0.1 // of the memory; seconds
+	stalls := report.Waiting > 0 && p.report.Waiting > 0 && report.Running == p.report.Running &&
+		p.freeAt < min(p.reportedAt, now-settled) && report.KVUsage < roomy && p.footprint < roomy*p.memory()
+	if stalls {
+		p.ceiling = report.Running
+	} else if report.Running > p.ceiling {
+		p.ceiling = 0
+	}
+}
+
+// slots returns how many requests it may be given, or zero for any number. It is one over a ceiling that was only
+// inferred, so that a wrong one is found out.
+func (p *Replica) slots() float64 {
+	if p.offer.Slots == 0 && p.ceiling > 0 {
+		return float64(p.ceiling + 1)
+	}
+	return float64(p.offer.Slots)
 }
 
 func (p *Replica) memory() float64 {

@@ -56,6 +56,7 @@ type Request struct {
 
 	uncached         int
 	expected, burden float64
+	soonest          float64
 	held             hold
 	hasWaited        bool
 	turnAt           float64
@@ -69,6 +70,9 @@ func (q *Request) Expected() time.Duration { return duration(q.expected) }
 
 // Burden returns that time as spread over all of its candidates. It is zero while predictions are poor.
 func (q *Request) Burden() time.Duration { return duration(q.burden) }
+
+// Soonest returns the least TTFT that was then predicted for it. It is zero unless it has a goal, and predictions are good.
+func (q *Request) Soonest() time.Duration { return duration(q.soonest) }
 
 func (q *Request) tokens(p *pool) float64 {
 	if q.PromptTokens > 0 {

@@ -79,7 +79,7 @@ func showExplanation(p *page, e telemetry.Explanation) {
 			e.PromptTokens, e.CachedTokens, e.Attempts[len(e.Attempts)-1].Costs[0].CachedTokens, e.OutputTokens)
 	}
 	for i, a := range e.Attempts {
-		p.line("\nAttempt %d went to %s, of %d candidates, by %s.", i+1, a.Replica, a.Candidates, a.Policy)
+		p.line("\nAttempt %d went to %s by %s. Candidates: %d.", i+1, a.Replica, a.Policy, a.Candidates)
 		if showTimes(p, a.Timeline); a.Error != "" {
 			p.line("Ended\t%s: %s", a.Error, a.Cause)
 		}

@@ -109,11 +109,11 @@ func TestServeTakesReplicasAndDrainsOnSIGTERM(t *testing.T) {
 
 	response := post(t, addresses[1]+"/completions", `{"model":"gpt","stream":true}`)
 	for want, args := range map[string][]string{
-		`chat +1 of 1 +1 (?s:.*)m +1 +0`:                                      {"status"},
-		`went to 127.0.0.1:\d+, of 1 candidates(?s:.*)predicted .* actual \d`: {"explain", response.Header.Get("X-Headway-Request-Id")},
-		`req_\w+ .* running`:                                                  {"explain"},
-		`^round-robin\n$`:                                                     {"policy", "round-robin"},
-		`still has 1 requests`:                                                {"drain", backend.URL, "--timeout", "1ms"},
+		`chat +1 of 1 +1 (?s:.*)m +1 +0`:                                     {"status"},
+		`went to 127.0.0.1:\d+ by learned-ttft(?s:.*)predicted .* actual \d`: {"explain", response.Header.Get("X-Headway-Request-Id")},
+		`req_\w+ .* running`:                                                 {"explain"},
+		`^round-robin\n$`:                                                    {"policy", "round-robin"},
+		`still draining`:                                                     {"drain", backend.URL, "--timeout", "1ms"},
 	} {
 		if out, _ := command(t, append(args, "--admin", addresses[2], "--config", file)...).CombinedOutput(); !regexp.MustCompile(want).Match(out) {
 			t.Errorf("%v printed %s", args, out)

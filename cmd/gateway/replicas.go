@@ -2,8 +2,10 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -72,7 +74,7 @@ func newDrain() *cobra.Command {
 		Use:   "drain NAME|URL",
 		Short: "Send a replica no new requests, and wait until its last has ended",
 		Long: `Send a replica no new requests, and wait until this gateway's last one there has ended.
-It stays drained, also through reloads and its own restart, until --undo. What was learned of it is kept.`,
+It stays drained, through reloads and a restart of its engine, until --undo or a restart of the gateway.`,
 		Example: "  gateway drain 127.0.0.1:8001 && restart-the-engine && gateway drain --undo 127.0.0.1:8001",
 		Args:    cobra.ExactArgs(1),
 		RunE: report(&r, func(command *cobra.Command, client admin.Client, args []string) (admin.ReplicaList, error) {
@@ -86,11 +88,11 @@ It stays drained, also through reloads and its own restart, until --undo. What w
 			defer progress("")
 			for since := time.Now(); err == nil && timeout > 0 && status.State == fleet.Draining; {
 				if time.Since(since) > timeout {
-					return admin.ReplicaList{}, fmt.Errorf("%s still has %d requests after %v; it goes on draining", status.Name, status.InFlight, timeout)
+					return admin.ReplicaList{}, fmt.Errorf("%s is still draining after %v (in flight: %d)", status.Name, timeout, status.InFlight)
 				}
-				progress(fmt.Sprint(status.InFlight, " requests left"))
+				progress(fmt.Sprint("in flight: ", status.InFlight))
 				time.Sleep(askEvery)
-				status, err = client.Replica(command.Context(), args[0])
+				status, err = latestOf(command.Context(), client, status)
 			}
 			return listOf(status, err)
 		}, showReplicas),
@@ -100,18 +102,28 @@ It stays drained, also through reloads and its own restart, until --undo. What w
 	return command
 }
 
+// latestOf takes a replica that is no longer listed for drained: it had been removed, and its last request has ended.
+func latestOf(ctx context.Context, client admin.Client, last fleet.Status) (fleet.Status, error) {
+	list, err := client.Replicas(ctx)
+	if at := slices.IndexFunc(list.Replicas, func(s fleet.Status) bool { return s.Name == last.Name }); at >= 0 {
+		return list.Replicas[at], nil
+	}
+	last.State, last.InFlight = fleet.Drained, 0
+	return last, err
+}
+
 func showReplicas(p *page, list admin.ReplicaList) {
 	p.line("REPLICA\tPOOL\tENGINE\tSTATE\tIN FLIGHT\tKV USE\tPREDICTION ERROR\tCONTEXT\tMODELS")
 	for _, s := range list.Replicas {
-		inFlight, context := strconv.Itoa(s.InFlight), "unknown"
+		inFlight, length := strconv.Itoa(s.InFlight), "unknown"
 		if s.PeersInFlight > 0 {
 			inFlight += fmt.Sprintf(" (+%d by others)", s.PeersInFlight)
 		}
 		if s.ContextTokens > 0 {
-			context = strconv.Itoa(s.ContextTokens)
+			length = strconv.Itoa(s.ContextTokens)
 		}
 		p.line("%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s\t%s", s.Name, s.Pool, cmp.Or(s.Engine, "unknown"), s.State,
-			inFlight, percent(s.KVUsage), percent(s.PredictionError), context, strings.Join(s.Models, ", "))
+			inFlight, percent(s.KVUsage), percent(s.PredictionError), length, strings.Join(s.Models, ", "))
 	}
 	for _, s := range list.Replicas {
 		if s.Problem != "" {

@@ -37,12 +37,7 @@ func (c Client) Add(ctx context.Context, replica NewReplica) (fleet.Status, erro
 	return ask[fleet.Status](ctx, c, http.MethodPost, replicasPath, replica)
 }
 
-// Replica returns the status of the replica of that name or URL.
-func (c Client) Replica(ctx context.Context, name string) (fleet.Status, error) {
-	return ask[fleet.Status](ctx, c, http.MethodGet, replicasPath+"/"+url.PathEscape(name), nil)
-}
-
-// Remove removes it.
+// Remove removes the replica of that name or URL.
 func (c Client) Remove(ctx context.Context, name string) (fleet.Status, error) {
 	return ask[fleet.Status](ctx, c, http.MethodDelete, replicasPath+"/"+url.PathEscape(name), nil)
 }

@@ -64,8 +64,8 @@ type Ticket struct {
 	// Lease and Err are the result of Submit. They may be read once it has returned true, or after Ready.
 	Lease *router.Lease
 	Err   error
-	// RetryAfter is, for a refusal, how much later the request might have got through. It may be zero.
-	RetryAfter time.Duration
+	// QueueWait is how long it would have waited, if that is why it was refused.
+	QueueWait time.Duration
 	// Work is the engine time of its attempts that have ended.
 	Work time.Duration
 
@@ -102,24 +102,27 @@ type Options struct {
 type Dispatcher struct {
 	clock Clock
 
-	mu        sync.Mutex
-	options   Options
-	router    *router.Router
-	queue     queue
-	restUntil time.Time // when the next round over the queue may be
-	serial    uint64
-	leased    map[uint64]*Ticket            // by the lease's number
-	yielders  map[*router.Replica][]*Ticket // oldest lease first
-	credit    float64                       // retries that may be made while every replica is failing
-	owners    owners
-	mirrors   map[string]map[uint64]*router.Lease // by gateway
+	mu           sync.Mutex
+	options      Options
+	router       *router.Router
+	queue        queue
+	restUntil    time.Time // when the next round over the queue may be
+	nextDeadline time.Time // of a queued ticket, or zero
+	serial       uint64
+	leased       map[uint64]*Ticket            // by the lease's number
+	yielders     map[*router.Replica][]*Ticket // oldest lease first
+	overtaking   map[uint64]*Ticket            // sent to a replica that has lower priority on it, and not begun
+	credit       float64                       // retries that may be made while every replica is failing
+	owners       owners
+	mirrors      map[string]map[uint64]*router.Lease // by gateway
 }
 
 // New returns a dispatcher with no replicas.
 func New(clock Clock, options Options) *Dispatcher {
 	return &Dispatcher{
 		clock: clock, options: options, router: router.New(clock.Now(), options.Router), credit: maxCredit,
-		leased: map[uint64]*Ticket{}, yielders: map[*router.Replica][]*Ticket{}, mirrors: map[string]map[uint64]*router.Lease{},
+		leased: map[uint64]*Ticket{}, overtaking: map[uint64]*Ticket{},
+		yielders: map[*router.Replica][]*Ticket{}, mirrors: map[string]map[uint64]*router.Lease{},
 	}
 }
 
@@ -142,9 +145,10 @@ func (d *Dispatcher) Submit(t *Ticket) (ready bool) {
 		t.arrived, t.serial = now, d.serial
 		d.credit = min(d.credit+creditPerRequest, maxCredit)
 	}
-	if t.Err, t.flow, t.LeavesRoom = nil, nil, false; d.queue.length == 0 {
+	if t.Err, t.QueueWait, t.flow, t.LeavesRoom = nil, 0, nil, false; d.queue.length == 0 {
 		d.router.NewRound()
 		if d.pick(now, t) {
+			d.makeSlots()
 			return true
 		}
 	}
@@ -164,7 +168,7 @@ func (d *Dispatcher) pick(now time.Time, t *Ticket) bool {
 	t.leaseID, t.admitted, t.begun = d.serial, true, false
 	d.leased[t.leaseID] = t
 	t.charged = t.flow.advance(lease.Work())
-	d.offerToYield(t)
+	d.noteLease(t)
 	d.tell(Event{Kind: Sent, Lease: t.leaseID, Replica: lease.Replica().Name(), Load: lease.Load(), Prefix: t.Prefix})
 	return true
 }
@@ -179,6 +183,7 @@ func (d *Dispatcher) Begin(t *Ticket, token bool) bool {
 	}
 	now := d.clock.Now()
 	t.begun, t.retries, t.Tried, t.Deadline, t.MaxTokenGap = true, 0, nil, time.Time{}, 0
+	delete(d.overtaking, t.leaseID)
 	d.blameSuspects(now, t)
 	d.router.Begin(now, t.Lease, token)
 	d.tell(Event{Kind: Began, Lease: t.leaseID, Token: token})
@@ -217,6 +222,7 @@ func (d *Dispatcher) endAttempt(now time.Time, t *Ticket, ending router.Ending, 
 	t.Work += t.Lease.Work()
 	d.withdrawOffer(t)
 	delete(d.leased, t.leaseID)
+	delete(d.overtaking, t.leaseID)
 	d.tell(Event{Kind: Ended, Lease: t.leaseID, Completed: ending == router.Completed, Usage: usage})
 	t.Lease, t.stuck, t.asked = nil, false, false
 }
@@ -228,6 +234,16 @@ func (d *Dispatcher) Update(change func(now time.Time, r *router.Router)) {
 	now := d.clock.Now()
 	change(now, d.router)
 	d.release(now)
+}
+
+// CanServe reports whether some replica of that target could take the ticket, now or after a wait.
+func (d *Dispatcher) CanServe(t *Ticket, target router.Target) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	elsewhere := t.Request
+	elsewhere.Target = target
+	available, _ := d.router.Alternatives(&elsewhere)
+	return available > 0
 }
 
 // View runs read on the router, which it must not change, and tells it the queue's length.

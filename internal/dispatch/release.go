@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -36,6 +37,7 @@ func (d *Dispatcher) enqueue(now time.Time, t *Ticket) bool {
 	}
 	t.rerank(now)
 	t.queuedAt = now
+	d.noteDeadline(now, t)
 	d.queue.add(t, d.router.Pool(t.Target))
 	if d.release(now); t.Lease == nil && t.Err == nil && !t.admitted {
 		d.shed(now, t)
@@ -53,10 +55,17 @@ func (d *Dispatcher) leave(t *Ticket) {
 }
 
 // Release sends on the waiting requests whose replicas have become ready.
-func (d *Dispatcher) Release() { d.Update(func(time.Time, *router.Router) {}) }
+func (d *Dispatcher) Release() {
+	d.Update(func(now time.Time, _ *router.Router) {
+		if !d.nextDeadline.IsZero() && !now.Before(d.nextDeadline) {
+			d.age(now)
+		}
+	})
+}
 
 // release makes one round over the queue.
 func (d *Dispatcher) release(now time.Time) {
+	defer d.makeSlots()
 	if d.queue.length == 0 {
 		return
 	} else if now.Before(d.restUntil) {
@@ -105,7 +114,7 @@ func (d *Dispatcher) releaseLane(now time.Time, l *lane) {
 }
 
 func (d *Dispatcher) scheduleRelease(now time.Time) {
-	var soonest time.Time
+	soonest := d.nextDeadline
 	for _, l := range d.queue.lanes {
 		for target := range l.targets {
 			if next := d.router.NextOpening(now, target); !next.IsZero() && (soonest.IsZero() || next.Before(soonest)) {
@@ -120,20 +129,38 @@ func (d *Dispatcher) scheduleRelease(now time.Time) {
 
 // age refuses the tickets that have waited too long, and moves the starved ones to the front.
 func (d *Dispatcher) age(now time.Time) {
+	d.nextDeadline = time.Time{}
+	effort := d.router.Effort()
 	for _, flow := range d.queue.flows() {
 		reranked := false
 		for _, t := range slices.Clone(flow.tickets) {
 			switch {
-			case !t.Deadline.IsZero() && now.After(t.Deadline):
+			case !t.Deadline.IsZero() && d.isTooLate(now, t, d.router.Effort()-effort < maxHeldEffort):
 				d.refuse(t, router.ErrTooSlow)
 			case now.Sub(t.queuedAt) >= d.options.QueueTimeout:
 				d.refuse(t, ErrQueueTimeout)
 			default:
+				d.noteDeadline(now, t)
 				reranked = t.rerank(now) || reranked
 			}
 		}
 		if reranked {
 			slices.SortFunc(flow.tickets, byRank)
 		}
+	}
+}
+
+func (d *Dispatcher) isTooLate(now time.Time, t *Ticket, predict bool) bool {
+	return !now.Before(t.Deadline) || predict && errors.Is(d.router.Measure(now, &t.Request), router.ErrTooSlow)
+}
+
+func (d *Dispatcher) noteDeadline(now time.Time, t *Ticket) {
+	const leastPause = 20 * time.Millisecond // since each deadline costs a pass over the queue
+	at := t.Deadline
+	if at.Sub(now) < leastPause {
+		at = now.Add(leastPause)
+	}
+	if !t.Deadline.IsZero() && (d.nextDeadline.IsZero() || at.Before(d.nextDeadline)) {
+		d.nextDeadline = at
 	}
 }

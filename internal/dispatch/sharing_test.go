@@ -93,8 +93,8 @@ func TestWhatCannotMeetItsDeadlineIsRefusedAtOnce(t *testing.T) {
 	for range 5 {
 		s.submitFor(Share{Tenant: "busy"}, 10_000)
 	}
-	if r := s.submitFor(Share{Tenant: "busy"}, 10_000, within(1500*time.Millisecond)); !errors.Is(r.Err, router.ErrTooSlow) || r.RetryAfter == 0 {
-		t.Errorf("behind four others it got %v, and is to wait %v", r.Err, r.RetryAfter)
+	if r := s.submitFor(Share{Tenant: "busy"}, 10_000, within(1500*time.Millisecond)); !errors.Is(r.Err, router.ErrTooSlow) || r.QueueWait == 0 {
+		t.Errorf("behind four others it got %v, and is to wait %v", r.Err, r.QueueWait)
 	}
 	if r := s.submitFor(Share{Tenant: "other"}, 10_000, within(1500*time.Millisecond)); r.Err != nil {
 		t.Errorf("another tenant, whose turn is next, got %v", r.Err)
@@ -150,6 +150,52 @@ func TestAnEnginesOwnBacklogMovesTheQueueToTheGateway(t *testing.T) {
 	s.complete(open[0])
 	if s.complete(open[1]); next.Lease == nil {
 		t.Error("it waits for a report, though the backlog has shrunk")
+	}
+}
+
+func TestLowPriorityYieldsAtALimitThatTheEngineDoesNotPublish(t *testing.T) {
+	const ceiling = 8
+	for _, low := range []int{ceiling, ceiling + 1, 20} {
+		s := newStage(1, 0)
+		var batch []*request
+		for range low {
+			batch = append(batch, s.submitFor(Share{Priority: -1}, 10))
+		}
+		urgent, yields := s.submitFor(Share{}, 10), 0
+		ahead := func() int {
+			return len(slices.DeleteFunc(slices.Clone(batch), func(r *request) bool { return r.Lease == nil || r.leaseID > urgent.leaseID }))
+		}
+		for range 3 {
+			s.pass(TickInterval)
+			s.Update(func(now time.Time, r *router.Router) {
+				r.Report(now, s.replicas[0], router.Report{Running: ceiling, Waiting: s.replicas[0].Status().InFlight - ceiling})
+			})
+			for _, r := range slices.Backward(batch) {
+				if r.toldToYield {
+					r.toldToYield, yields = false, yields+1
+					s.Requeue(&r.Ticket)
+					s.Submit(&r.Ticket)
+				}
+			}
+		}
+		if ahead() != ceiling-1 || yields != low-ceiling+1 || s.replicas[0].Status().InFlight > ceiling+1 {
+			t.Errorf("of %d, %d are still ahead after %d yields", low, ahead(), yields)
+		}
+		s.Update(func(now time.Time, r *router.Router) {
+			r.Report(now, s.replicas[0], router.Report{Running: ceiling + 1})
+		})
+		if s.queue.length > 0 {
+			t.Error("a ceiling that proved wrong still holds requests")
+		}
+	}
+}
+
+func TestAQueuedRequestIsRefusedByItsDeadline(t *testing.T) {
+	s := newStage(1, 1)
+	s.submit(10, true)
+	r := s.submitFor(Share{}, 10, func(r *request) { r.Deadline = s.now.Add(100 * time.Millisecond) })
+	if s.pass(100 * time.Millisecond); !errors.Is(r.Err, router.ErrTooSlow) {
+		t.Errorf("it got %v", r.Err)
 	}
 }
 

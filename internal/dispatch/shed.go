@@ -15,7 +15,7 @@ func (d *Dispatcher) shed(now time.Time, t *Ticket) {
 		patience = min(patience, t.Deadline.Sub(now))
 	}
 	if wait := d.queue.waitOf(t, patience); wait > patience {
-		t.RetryAfter = wait - patience
+		t.QueueWait = wait
 		d.refuse(t, router.ErrTooSlow)
 	}
 	for t.Err == nil && d.queue.length > d.options.QueueLength {

@@ -23,7 +23,11 @@ type yielding struct {
 	lookedElsewhere bool
 }
 
-func (d *Dispatcher) offerToYield(t *Ticket) {
+// noteLease enters a ticket that has just been sent among those that may yield, and those that may need others to.
+func (d *Dispatcher) noteLease(t *Ticket) {
+	if slices.ContainsFunc(d.yielders[t.Lease.Replica()], func(other *Ticket) bool { return other.Priority < t.Priority }) {
+		d.overtaking[t.leaseID] = t
+	}
 	if t.Priority < 0 && t.CanYield && t.yields < maxYields {
 		d.yielders[t.Lease.Replica()] = append(d.yielders[t.Lease.Replica()], t)
 	}
@@ -58,7 +62,7 @@ func (d *Dispatcher) mayDisplace(priority int) bool {
 
 // displace asks a request of lower priority to get out of the way of one that has just been held.
 func (d *Dispatcher) displace(now time.Time, t *Ticket) {
-	if other := d.leased[t.displacing]; other != nil && other.asked {
+	if d.awaitsYield(t) {
 		return
 	}
 	replica, lacksRoom := t.WaitsFor()
@@ -74,6 +78,24 @@ func (d *Dispatcher) displace(now time.Time, t *Ticket) {
 			}
 		}
 	}
+	d.askToYield(victim, t)
+}
+
+// makeSlots does the same for requests that were sent, and turn out to wait inside their engine.
+func (d *Dispatcher) makeSlots() {
+	for _, t := range d.overtaking {
+		if t.Lease.LacksSlot() && !d.awaitsYield(t) {
+			d.askToYield(newestBelow(t.Priority, d.yielders[t.Lease.Replica()], func(other *Ticket) bool { return other.leaseID < t.leaseID }), t)
+		}
+	}
+}
+
+func (d *Dispatcher) awaitsYield(t *Ticket) bool {
+	other := d.leased[t.displacing]
+	return other != nil && other.asked
+}
+
+func (d *Dispatcher) askToYield(victim, t *Ticket) {
 	if victim != nil {
 		t.displacing = victim.leaseID
 		victim.asked, victim.yields = true, victim.yields+1

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -28,7 +29,11 @@ type change struct {
 func (f *Fleet) Apply(c *config.Config) error {
 	f.changing.Lock()
 	defer f.changing.Unlock()
-	return f.apply(change{config: c, tenants: f.Table().Tenants.With(c.Tenants)})
+	err := f.apply(change{config: c, tenants: f.Table().Tenants.With(c.Tenants)})
+	if unknown := f.Table().unknownNames(); err == nil && len(unknown) > 0 {
+		f.Log.Warn("the configuration names models that no replica lists now", "models", strings.Join(unknown, ","))
+	}
+	return err
 }
 
 func (f *Fleet) apply(ch change) error {
@@ -107,7 +112,7 @@ func (f *Fleet) commit(ch change) error {
 		for _, name := range ch.drop {
 			if b := f.byName[name]; b != nil {
 				delete(f.byName, name)
-				b.removed = true
+				b.removed, f.retiring[name] = true, append(f.retiring[name], b)
 				b.remove()
 				r.Remove(b.replica)
 				f.Log.Info("replica removed", "replica", name)

@@ -19,6 +19,19 @@ func modelsFor(c *config.Config, name string) []string {
 	return []string{name}
 }
 
+// unknownNames finds what may be typing mistakes in aliases, splits and tenants' models.
+func (t *Table) unknownNames() (unknown []string) {
+	names := slices.Concat(slices.Collect(maps.Keys(t.Config.Aliases)), slices.Collect(maps.Keys(t.Config.Splits)))
+	for _, tenant := range t.Config.Tenants {
+		names = append(names, tenant.Models...)
+	}
+	for _, name := range names {
+		unknown = append(unknown, slices.DeleteFunc(modelsFor(t.Config, name), func(model string) bool { return t.known[model] || t.anyModel })...)
+	}
+	slices.Sort(unknown)
+	return slices.Compact(unknown)
+}
+
 // draw chooses one of a split's models by their shares.
 func draw(split map[string]int) (chosen string) {
 	total := 0

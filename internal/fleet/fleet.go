@@ -65,8 +65,9 @@ type Fleet struct {
 	config   *config.Config
 	tenants  *tenant.Directory
 	backends []*Backend
-	byName   map[string]*Backend // those that have not been removed
-	stale    bool                // the table lags behind the backends
+	byName   map[string]*Backend   // those that have not been removed
+	retiring map[string][]*Backend // those that have, and still have requests
+	stale    bool                  // the table lags behind the backends
 }
 
 // A Backend is a replica and what is known of it.
@@ -91,7 +92,8 @@ type contact struct {
 
 // New returns a fleet with no backends, until Apply.
 func New(options Options) *Fleet {
-	f := &Fleet{Options: options, config: new(config.Default()), tenants: new(tenant.Directory), byName: map[string]*Backend{}, stale: true}
+	f := &Fleet{Options: options, config: new(config.Default()), tenants: new(tenant.Directory), stale: true}
+	f.byName, f.retiring = map[string]*Backend{}, map[string][]*Backend{}
 	f.ctx, f.stop = context.WithCancel(context.Background())
 	f.publish()
 	return f
@@ -127,7 +129,7 @@ func (f *Fleet) Add(pool string, backend config.Backend) (Status, error) {
 	target, err := upstream.NewTarget(backend.URL, backend.Key, backend.CAFile)
 	if err != nil {
 		return Status{}, err
-	} else if _, err := f.find(target.Name()); err == nil {
+	} else if f.Table().Owner(target.Name()) != nil {
 		return Status{}, fmt.Errorf("%s %w", target.Name(), ErrExists)
 	}
 	added := []contact{{pool: pool, link: newLink(target)}}
@@ -168,10 +170,18 @@ func (f *Fleet) find(nameOrURL string) (*Backend, error) {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if b := f.byName[nameOrURL]; b != nil {
+	if b := f.latest(nameOrURL); b != nil {
 		return b, nil
 	}
-	return nil, fmt.Errorf("%.200q %w", nameOrURL, ErrNotFound)
+	return nil, fmt.Errorf("%.200q %w; gateway replicas lists their names", nameOrURL, ErrNotFound)
+}
+
+// latest returns the backend that stands for the name, which may have been removed and added again.
+func (f *Fleet) latest(name string) *Backend {
+	if gone := f.retiring[name]; f.byName[name] == nil && len(gone) > 0 {
+		return gone[len(gone)-1]
+	}
+	return f.byName[name]
 }
 
 // retire keeps a removed backend in the table for as long as a lease may look it up.
@@ -182,8 +192,12 @@ func (f *Fleet) retire(b *Backend) {
 			continue
 		}
 		f.mu.Lock()
-		f.backends, f.stale = slices.DeleteFunc(f.backends, func(other *Backend) bool { return other == b }), true
-		addedAgain := f.byName[b.name] != nil
+		isThis := func(other *Backend) bool { return other == b }
+		f.backends, f.stale = slices.DeleteFunc(f.backends, isThis), true
+		if f.retiring[b.name] = slices.DeleteFunc(f.retiring[b.name], isThis); len(f.retiring[b.name]) == 0 {
+			delete(f.retiring, b.name)
+		}
+		addedAgain := f.latest(b.name) != nil
 		f.mu.Unlock()
 		f.publish()
 		if !addedAgain {

@@ -92,7 +92,7 @@ func sumUp(settings config.Pool, members []Status) PoolStatus {
 // Statuses returns every backend's status, in the order added.
 func (f *Fleet) Statuses() []Status {
 	f.mu.Lock()
-	backends := slices.Clone(f.backends)
+	backends := slices.DeleteFunc(slices.Clone(f.backends), func(b *Backend) bool { return f.latest(b.name) != b })
 	f.mu.Unlock()
 	statuses := make([]Status, len(backends))
 	for i, b := range backends {
@@ -114,6 +114,11 @@ func (f *Fleet) statusOf(b *Backend) Status {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	offer, live := b.offer(f.config), f.routerStatus(b)
+	for _, earlier := range f.retiring[b.name] {
+		if earlier != b {
+			live.InFlight += f.routerStatus(earlier).InFlight
+		}
+	}
 	s := Status{
 		Name: b.name, URL: b.link.Target.URL(), Pool: b.pool, Engine: b.info.Kind, State: Ready,
 		Hints: engine.Hints(b.info, b.metrics), Models: append([]string{}, modelIDs(b.info.Models)...),

@@ -106,7 +106,7 @@ func (t *Table) choices(caller *tenant.Tenant) string {
 	if len(listed) > most {
 		names = append(names, "and more at /v1/models")
 	}
-	text := "Available: " + strings.Join(names, ", ") + "."
+	text := "Available: " + cmp.Or(strings.Join(names, ", "), "none") + "."
 	if t.unseen {
 		text += " A backend has not answered yet, and may serve others."
 	}

@@ -16,7 +16,10 @@ func TestASplitDividesRequestsAndSkipsAModelThatIsDown(t *testing.T) {
 		return func(c call) { c.json(http.StatusOK, `{"id":"resp_`+id+`","object":"response"}`) }
 	}
 	stable, canary := newMock(t, responds("stable")), newMock(t, responds("canary")).lists(`{"id":"m2"}`)
-	g := over(stable, canary).with(func(s *setup) { s.Splits = map[string]map[string]int{"m": {"m": 75, "m2": 25, "off": 0}} }).start(t)
+	g := over(stable, canary).with(func(s *setup) {
+		s.Splits = map[string]map[string]int{"m": {"m": 75, "m2": 25, "off": 0}, "other": {"typo": 1}}
+	}).start(t)
+	eventually(t, "the log warns", func() bool { return strings.Contains(g.log.String(), "models=typo") })
 	for range 400 {
 		g.do(http.MethodPost, "/v1/responses", `{"model":"m"}`)
 	}
@@ -78,5 +81,18 @@ func TestAFallbackPoolGetsOnlyWhatTheFirstFailsOrRefuses(t *testing.T) {
 			}
 			g.ok(`{"model":"` + model + `"}`)
 		})
+	}
+}
+
+func TestAFallbackThatCannotHelpLeavesTheFirstPoolsError(t *testing.T) {
+	t.Parallel()
+	first := newMock(t, func(c call) { c.json(http.StatusInternalServerError, `{"error":"mine"}`) }).asVLLM("")
+	saltless := newMock(t, call.answer).lists(`{"id":"other"}`)
+	g := over().with(tenants(config.Tenant{Name: "a", Models: []string{"m"}, IsolateCache: true})).with(func(s *setup) {
+		s.Pools = []config.Pool{poolOf("first", first), poolOf("spare", saltless)}
+		s.Pools[0].Fallback = "spare"
+	}).start(t)
+	if r := g.post(chat("hi"), as("a")...); r.status != http.StatusInternalServerError || !strings.Contains(r.body, "mine") || saltless.count() > 0 {
+		t.Errorf("it got %d %s", r.status, r.body)
 	}
 }

@@ -37,7 +37,10 @@ func (g *Gateway) recall(stateDir string) {
 		g.log.Warn("cannot read what was learned before; starting afresh", "cause", err)
 	default:
 		aside := path + ".set-aside"
-		g.log.Warn("cannot use what was learned before; starting afresh", "movedTo", aside, "cause", errors.Join(err, os.Rename(path, aside)))
+		if moveErr := os.Rename(path, aside); moveErr != nil {
+			aside = "nowhere: " + moveErr.Error()
+		}
+		g.log.Warn("cannot use what was learned before; starting afresh", "movedTo", aside, "cause", err)
 	}
 }
 

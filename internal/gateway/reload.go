@@ -83,7 +83,7 @@ func (g *Gateway) apply(c *config.Config) (err error) {
 	if c.TLS.CertFile != "" {
 		certificate, err := tls.LoadX509KeyPair(c.TLS.CertFile, c.TLS.KeyFile)
 		if err != nil {
-			return fmt.Errorf("tls: %w", err)
+			return fmt.Errorf("cannot load the certificate: %w", err)
 		}
 		next.certificate = &certificate
 	}

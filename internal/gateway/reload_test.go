@@ -249,6 +249,12 @@ func TestADrainedReplicaFinishesItsStreamsAndComesBack(t *testing.T) {
 	if s, err := g.api.SetDraining(t.Context(), a.URL, true); err != nil || s.State != fleet.Draining {
 		t.Fatalf("it is %+v (%v)", s, err)
 	}
+	both := g.Config().Pools
+	g.mustReload(func(c *config.Config) { c.Pools = []config.Pool{poolOf("test", b)} })
+	g.mustReload(func(c *config.Config) { c.Pools = both })
+	if s, _ := g.api.SetDraining(t.Context(), a.URL, true); s.State != fleet.Draining || g.metric("replica_state") != 2 {
+		t.Fatalf("removed and added again under its stream, it is %+v", s)
+	}
 	g.mustReload(func(*config.Config) {})
 	for range 4 {
 		g.ok(chat("hi"))

@@ -32,7 +32,7 @@ func as(tenant string, more ...string) []string {
 func TestOnlyATenantsKeyGetsInAndItGoesNoFurther(t *testing.T) {
 	eachFront(t, func(t *testing.T, start func(*setup) *running) {
 		m := newMock(t, call.answer)
-		hashed := config.Tenant{Name: "b", Keys: []string{"old", fmt.Sprintf("sha256:%X", sha256.Sum256([]byte("secret-b")))}}
+		hashed := config.Tenant{Name: "b", Keys: []string{"old", fmt.Sprintf("SHA256:%X", sha256.Sum256([]byte("secret-b")))}}
 		g := start(over(m).with(tenants(config.Tenant{Name: "a"}, hashed)))
 
 		for _, header := range [][]string{nil, as("nobody"), {"Authorization", "Bearer "}, {"Authorization", "Bearer " + hashed.Keys[1]}} {

@@ -216,6 +216,8 @@ func (x *exchange) noteFailure(f *failure) {
 func (x *exchange) passOn(f *failure) *openai.Error {
 	if f.status != 0 && x.out.send(f.status, x.reply.fields, x.held) {
 		return nil
+	} else if x.answer.begun() {
+		return withNote(f.err, "No other replica could continue the answer.")
 	}
 	return f.err
 }

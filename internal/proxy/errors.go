@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"runtime/debug"
 	"strconv"
+	"time"
 
 	"github.com/headway-gateway/headway/internal/dispatch"
 	"github.com/headway-gateway/headway/internal/openai"
@@ -70,15 +71,22 @@ func (x *exchange) refusal(err error) *openai.Error {
 
 func (x *exchange) errTooSlow() *openai.Error {
 	t := &x.ticket
-	goal := fmt.Sprintf("room within %v (timeouts.queue)", x.config.Timeouts.Queue)
+	patience := x.config.Timeouts.Queue
+	goal := fmt.Sprintf("room within %v (timeouts.queue)", patience)
 	if !t.Deadline.IsZero() {
-		goal = fmt.Sprintf("a first token within %v", t.Deadline.Sub(x.record.Arrived))
+		patience = t.Deadline.Sub(x.record.Arrived)
+		goal = fmt.Sprintf("a first token within %v", patience)
 	}
 	if t.MaxTokenGap > 0 {
 		goal += fmt.Sprintf(" and a token every %v", t.MaxTokenGap)
 	}
 	err := openai.Errorf(http.StatusTooManyRequests, "deadline_unreachable", "No replica is expected to give the request %s.", goal)
-	err.RetryAfter = t.RetryAfter
+	if t.QueueWait > 0 {
+		err.Message += fmt.Sprintf(" The work ahead of it in the queue would take %v.", t.QueueWait.Round(time.Millisecond))
+	} else if t.Soonest() > 0 {
+		err.Message += fmt.Sprintf(" The soonest first token was predicted %v from now.", t.Soonest().Round(time.Millisecond))
+	}
+	err.RetryAfter = max(t.QueueWait, t.Soonest()) - patience
 	return err
 }
 

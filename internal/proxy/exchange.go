@@ -220,7 +220,7 @@ func (x *exchange) finish(failure *openai.Error) {
 		x.record.Error, x.record.Cause = failure.Code, failure.Message
 		x.out.fail(failure, x.route != nil && x.route.TypedEvents, x.record.Replica)
 		if failure != errClientGone {
-			x.warn("request failed", "id", x.record.ID, "status", failure.Status, "code", failure.Code, "cause", failure.Message)
+			x.warn("request failed", "id", x.record.ID, "status", x.out.status, "code", failure.Code, "cause", failure.Message)
 		}
 	}
 	x.out.close()

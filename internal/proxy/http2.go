@@ -104,6 +104,9 @@ func (s *Server) serveHTTP2(w http.ResponseWriter, r *http.Request) {
 	case headerBytes > maxHeaderBytes:
 		err = errHeaderSize
 	case r.Method != http.MethodOptions && x.identify() != nil: // a stranger gets no memory
+		// Some clients lose the reply if their stream is reset while they send.
+		_ = client.control.SetReadDeadline(time.Now().Add(lingerFor))
+		_, _ = io.CopyN(io.Discard, r.Body, int64(x.config.Limits.Body))
 		err = errUnknownKey
 	case r.Method == http.MethodOptions:
 	case r.ContentLength > int64(s.Settings().Limits.Body):

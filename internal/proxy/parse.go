@@ -107,20 +107,29 @@ func (x *exchange) detour(cause error) bool {
 		return false
 	}
 	table, from := x.Table(), x.ticket.Target
-	x.detoured = append(x.detoured, from)
-	to, found := table.Sibling(x.request.Model, x.detoured)
-	if !found || !errors.Is(cause, router.ErrNoReplica) {
-		to, found = table.Fallback(x.detoured)
+	for x.detoured = append(x.detoured, from); ; {
+		to, found := table.Sibling(x.request.Model, x.detoured)
+		if !found || !errors.Is(cause, router.ErrNoReplica) {
+			if to, found = table.Fallback(x.detoured); !found {
+				return false
+			}
+		}
+		// Half an answer, or a vector, from another model would be of no use.
+		fits := to.Model == from.Model || !x.answer.begun() && (x.route.Generates || to.Standby == "")
+		if fits && x.Dispatcher.CanServe(&x.ticket, to) {
+			x.turnTo(to)
+			return true
+		}
+		x.detoured = append(x.detoured, to)
 	}
-	// Half an answer, or a vector, from another model would be of no use.
-	if !found || to.Model != from.Model && (x.answer.begun() || !x.route.Generates && to.Standby != "") {
-		return false
-	}
-	if to.Standby != "" {
+}
+
+func (x *exchange) turnTo(target router.Target) {
+	if target.Standby != "" {
 		x.Recorder.FellBack(x.record.Model)
 	}
-	if x.setTarget(to); to.Model != from.Model {
+	model := x.ticket.Model
+	if x.setTarget(target); target.Model != model {
 		x.describePrompt()
 	}
-	return true
 }

@@ -22,7 +22,8 @@ type resumable struct {
 	// lacksRoom is set if it was given up for the budget's sake.
 	lacksRoom bool
 	cuts      int
-	cutOpen   bool // it has been cut, and no replica has gone on yet
+	// brokeOff is why no replica has the answer just now, and nil while one has.
+	brokeOff *failure
 }
 
 func (r *resumable) begun() bool { return r != nil && r.sent }
@@ -56,11 +57,10 @@ func (x *exchange) keepRequest() {
 	r := x.answer
 	if r == nil {
 		return
-	} else if r.cutOpen {
-		r.cutOpen = false
+	} else if r.brokeOff != nil && r.brokeOff != yielded {
 		x.Recorder.CutStream(telemetry.Continued)
 	}
-	if !r.sent {
+	if r.brokeOff = nil; !r.sent {
 		if r.sent, r.body, r.header = true, x.body, x.header; x.payForAnswer() {
 			r.body, r.header = bytes.Clone(x.body), header{}
 			r.header.addAll(x.header.fields)
@@ -112,20 +112,31 @@ func (x *exchange) resume(failed *failure) (resumed bool, _ *openai.Error) {
 		}
 	}
 	switch {
-	case r != nil && r.lacksRoom:
-		x.Recorder.CutStream(telemetry.OverBudget)
+	case r == nil:
+		return false, x.notContinued(failed, telemetry.Unsafe, "its route, its options or its engine do not allow that, or limits.resumeMemory is 0")
+	case r.lacksRoom:
+		return false, x.notContinued(failed, telemetry.OverBudget, "limits.resumeMemory had no room for it")
 	case !r.canGoOn():
-		x.Recorder.CutStream(telemetry.Unsafe)
+		return false, x.notContinued(failed, telemetry.Unsafe, "it is not plain text")
 	case failed != yielded && r.cuts == maxCuts:
-		x.Recorder.CutStream(telemetry.NotContinued)
-	default:
-		if failed != yielded {
-			r.cuts, r.cutOpen = r.cuts+1, true
-		}
-		x.describeRest()
-		return true, nil
+		return false, x.notContinued(failed, telemetry.NotContinued, "it has been cut too often")
+	case failed != yielded:
+		r.cuts++
 	}
-	return false, failed.err
+	r.brokeOff = failed
+	x.describeRest()
+	return true, nil
+}
+
+func (x *exchange) notContinued(failed *failure, outcome telemetry.Outcome, why string) *openai.Error {
+	x.Recorder.CutStream(outcome)
+	return withNote(failed.err, "The answer was not continued, since "+why+".")
+}
+
+func withNote(e *openai.Error, note string) *openai.Error {
+	noted := *e
+	noted.Message += " " + note
+	return &noted
 }
 
 func (x *exchange) describeRest() {
@@ -140,7 +151,7 @@ func (x *exchange) describeRest() {
 
 func (x *exchange) endResuming(failure *openai.Error) {
 	if r := x.answer; r != nil {
-		if r.hold.release(); r.cutOpen && failure != errClientGone {
+		if r.hold.release(); r.brokeOff != nil && failure != errClientGone {
 			x.Recorder.CutStream(telemetry.NotContinued)
 		}
 	}

@@ -76,13 +76,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	gauge("peer_gateways", float64(v.Peers))
 	gauge("leader", oneIf(v.Leader))
 
-	// A backend that was added again while it drains is there twice, and must be one series.
-	merged := map[string]fleet.Status{}
 	for _, s := range v.Replicas {
-		s.InFlight += merged[s.Name].InFlight
-		merged[s.Name] = s
-	}
-	for _, s := range merged {
 		for _, state := range []fleet.State{fleet.Ready, fleet.Down, fleet.Ejected, fleet.Draining, fleet.Drained} {
 			gauge("replica_state", oneIf(state == s.State), s.Pool, s.Name, string(state))
 		}
