@@ -29,7 +29,7 @@ func (r *Router) candidates(q *Request) []*Replica {
 	var sizedFor *pool
 	var size int
 	for _, p := range all {
-		if !p.takes(q) {
+		if !p.Takes(q) {
 			continue
 		}
 		if p.pool != sizedFor {
@@ -47,8 +47,9 @@ func (r *Router) candidates(q *Request) []*Replica {
 	return shortlist
 }
 
-// takes lets a draining replica have only the requests whose state it holds.
-func (p *Replica) takes(q *Request) bool {
+// Takes reports whether the replica could have a request for one of its models. While it drains, it has only
+// those whose state it holds.
+func (p *Replica) Takes(q *Request) bool {
 	return p.up && !p.removed && (!p.draining || q.Owner != nil) && q.Needs&^p.offer.Features == 0 &&
 		!slices.Contains(q.Tried, p) && (q.TooLongFor == nil || p.outreaches(q.TooLongFor))
 }
@@ -67,7 +68,7 @@ func (r *Router) serving(target Target) []*Replica {
 // Pool returns a name that is the same for targets whose requests compete for the same replicas.
 func (r *Router) Pool(target Target) string {
 	if replicas := r.serving(target); len(replicas) > 0 {
-		return replicas[0].pool.key
+		return replicas[0].pool.rivals().key
 	}
 	return ""
 }

@@ -72,11 +72,8 @@ func (r *Router) Remember() *Memory {
 		}
 	}
 	for key, p := range r.pools {
-		saved := savedPool{Model: new(*p.model), Averages: map[string]savedAverage{}, Replicas: map[string]*predictor.Model{}}
+		saved := p.save()
 		maps.Copy(saved.Replicas, m.saved.Pools[key].Replicas)
-		for name, a := range p.averages() {
-			saved.Averages[name] = savedAverage{a.value, a.count}
-		}
 		for _, replica := range p.members {
 			saved.Replicas[replica.name] = new(*replica.model)
 		}
@@ -89,10 +86,21 @@ func (r *Router) Remember() *Memory {
 func (r *Router) Recall(m *Memory) { r.memory = m }
 
 func (m *Memory) recallPool(p *pool) {
-	if m == nil || m.saved.Pools[p.key].Model == nil {
-		return
+	if m != nil && m.saved.Pools[p.key].Model != nil {
+		p.restore(m.saved.Pools[p.key])
 	}
-	saved := m.saved.Pools[p.key]
+}
+
+// save leaves its replicas out.
+func (p *pool) save() savedPool {
+	saved := savedPool{Model: new(*p.model), Averages: map[string]savedAverage{}, Replicas: map[string]*predictor.Model{}}
+	for name, a := range p.averages() {
+		saved.Averages[name] = savedAverage{a.value, a.count}
+	}
+	return saved
+}
+
+func (p *pool) restore(saved savedPool) {
 	p.model.Adopt(saved.Model)
 	for name, a := range p.averages() {
 		if old, ok := saved.Averages[name]; ok {

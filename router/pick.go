@@ -97,6 +97,9 @@ func (r *Router) inTime(c *choice, candidates []*Replica) []*Replica {
 	candidates = slices.DeleteFunc(candidates, func(p *Replica) bool {
 		planned := p.planIn(c.round)
 		ttft := c.ttft(p, planned)
+		if q.Displaces {
+			ttft -= c.wait(p, planned, 0)
+		}
 		q.soonest = min(q.soonest, ttft)
 		late := !q.Deadline.IsZero() && c.now+ttft > r.seconds(q.Deadline)
 		slow := q.MaxTokenGap > 0 && p.model.KnowsStep() && c.step(p, planned) > q.MaxTokenGap.Seconds()

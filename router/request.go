@@ -47,6 +47,8 @@ type Request struct {
 	MaxTokenGap time.Duration
 	// LeavesRoom keeps it out of the last of a replica's memory, so that others' requests need not wait for any.
 	LeavesRoom bool
+	// Displaces says that others will make way for it, so waiting for them does not count against its Deadline.
+	Displaces bool
 	// Owner, if set, is the replica that holds the request's state, and so the only candidate.
 	Owner *Replica
 	// Tried lists replicas that must not get it again.

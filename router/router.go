@@ -7,9 +7,7 @@ package router
 
 import (
 	"fmt"
-	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/headway-gateway/headway/kvtier"
@@ -60,6 +58,7 @@ type Router struct {
 	pools    map[string]*pool
 	memory   *Memory // from an earlier run, for replicas that have not answered yet
 
+	changing  bool
 	picks     uint64
 	round     uint64
 	checkedAt float64
@@ -72,7 +71,8 @@ type Router struct {
 
 // A pool is what replicas of the same models learn together.
 type pool struct {
-	key            string
+	key, models    string
+	rival          *pool
 	model          *predictor.Model
 	bytesPerToken  average
 	outputTokens   average
@@ -158,49 +158,10 @@ func (r *Router) SetDraining(replica *Replica, draining bool) {
 // IndexBytes estimates the prefix index's memory.
 func (r *Router) IndexBytes() int { return r.index.Bytes() }
 
-// regroup rebuilds the tables whole. What a pool has learned lasts as long as it has a member.
-func (r *Router) regroup() {
-	old := r.pools
-	r.byName, r.byTarget, r.pools = map[string]*Replica{}, map[Target][]*Replica{}, map[string]*pool{}
-	for _, replica := range r.replicas {
-		r.byName[replica.name] = replica
-		for _, model := range replica.offer.names() {
-			target := Target{model, replica.offer.Standby}
-			r.byTarget[target] = append(r.byTarget[target], replica)
-		}
-
-		key := strings.Join(slices.Sorted(slices.Values(replica.offer.Models)), "\n")
-		if replica.offer.Standby != "" {
-			key += "\n\n" + replica.offer.Standby
-		}
-		p := r.pools[key]
-		if p == nil {
-			if p = old[key]; p == nil {
-				p = newPool(key)
-				r.memory.recallPool(p)
-			}
-			p.members, r.pools[key] = nil, p
-		}
-		p.members = append(p.members, replica)
-		if replica.pool != p {
-			replica.pool, replica.model = p, predictor.New(p.model)
-			r.memory.recallReplica(replica)
-		}
-	}
-	// A model that only standby replicas have is theirs to serve.
-	usual := maps.Clone(r.byTarget)
-	for _, replica := range r.replicas {
-		for _, model := range replica.offer.names() {
-			if target := (Target{Model: model}); usual[target] == nil {
-				r.byTarget[target] = append(r.byTarget[target], replica)
-			}
-		}
-	}
-}
-
-func newPool(key string) *pool {
+func newPool(key, models string) *pool {
 	return &pool{
 		key:           key,
+		models:        models,
 		model:         predictor.New(nil),
 		bytesPerToken: average{value: 4},
 		outputTokens:  average{value: 200},

@@ -69,14 +69,15 @@ type Ticket struct {
 	// Work is the engine time of its attempts that have ended.
 	Work time.Duration
 
-	arrived  time.Time
-	queuedAt time.Time
-	serial   uint64
-	flow     *share        // where it waits, or last waited
-	rank     int           // its place there: uncached tokens, or -1 once it has starved
-	burden   time.Duration // as it was when it joined the queue
-	queued   bool          // its caller waits for Ready
-	admitted bool          // it has had a lease, so a full queue does not refuse it
+	arrived   time.Time
+	queuedAt  time.Time
+	serial    uint64
+	flow      *share        // where it waits, or last waited
+	rank      int           // its place there: uncached tokens, or -1 once it has starved
+	burden    time.Duration // as it was when it joined the queue
+	queued    bool          // its caller waits for Ready
+	admitted  bool          // it has had a lease
+	droppable bool          // it had not, when it joined the queue
 
 	leaseID  uint64
 	charged  time.Duration // to its flow, in advance
@@ -145,10 +146,12 @@ func (d *Dispatcher) Submit(t *Ticket) (ready bool) {
 		t.arrived, t.serial = now, d.serial
 		d.credit = min(d.credit+creditPerRequest, maxCredit)
 	}
-	if t.Err, t.QueueWait, t.flow, t.LeavesRoom = nil, 0, nil, false; d.queue.length == 0 {
+	t.Err, t.QueueWait, t.flow = nil, 0, nil
+	t.LeavesRoom, t.Displaces = false, d.mayDisplace(t.Priority)
+	if d.queue.length == 0 {
 		d.router.NewRound()
 		if d.pick(now, t) {
-			d.makeSlots()
+			d.makeSlots(now)
 			return true
 		}
 	}

@@ -21,6 +21,7 @@ type lane struct {
 	pool     string
 	priority int
 	targets  map[router.Target]int // how many tickets want each
+	owned    int                   // how many must go to one replica
 }
 
 // A share is a lane, one of its tenants, or one of a tenant's flows. Only flows hold tickets.
@@ -34,9 +35,13 @@ type share struct {
 	// Estimates go by the pool's usual answer. These recent sums show how a flow's own differ.
 	estimated, actual float64
 	largest           float64 // of its recent charges
-	length, bytes     int
-	burden            time.Duration
-	unseen            int // tickets that this round has not come to
+	length            int
+	// Only tickets that have never had a lease may be dropped from a full queue.
+	droppable, droppableBytes int
+	// floor is where the last part to wait had got to.
+	floor  float64
+	burden time.Duration
+	unseen int // tickets that this round has not come to
 
 	parts   map[Share]*share
 	waiting []*share // the parts that have tickets
@@ -53,7 +58,7 @@ func (q *queue) add(t *Ticket, pool string) {
 		at, _ = slices.BinarySearchFunc(q.lanes, t.Priority, func(l *lane, priority int) int { return cmp.Compare(priority, l.priority) })
 		q.lanes = slices.Insert(q.lanes, at, l)
 	}
-	t.burden = t.Burden()
+	t.burden, t.droppable = t.Burden(), !t.admitted
 	t.flow = q.lanes[at].part(Share{Tenant: t.Tenant}, t.Weight).part(Share{Flow: t.Flow}, 1)
 	at, _ = slices.BinarySearchFunc(t.flow.tickets, t, byRank)
 	t.flow.tickets = slices.Insert(t.flow.tickets, at, t)
@@ -74,10 +79,11 @@ func (s *share) part(key Share, weight int) *share {
 	if part.weight = float64(max(weight, 1)); part.length > 0 {
 		return part
 	}
+	least := s.floor
 	if len(s.waiting) > 0 {
-		least := slices.MinFunc(s.waiting, func(a, b *share) int { return cmp.Compare(a.served, b.served) })
-		part.served = max(part.served, least.served-s.largest/part.weight)
+		least = slices.MinFunc(s.waiting, func(a, b *share) int { return cmp.Compare(a.served, b.served) }).served
 	}
+	part.served = max(part.served, least-s.largest/part.weight)
 	s.waiting = append(s.waiting, part)
 	return part
 }
@@ -92,12 +98,20 @@ func (q *queue) remove(t *Ticket) {
 func (q *queue) count(t *Ticket, sign int) {
 	q.length, q.bytes = q.length+sign, q.bytes+sign*t.Bytes
 	l := t.flow.lane
+	if t.Owner != nil {
+		l.owned += sign
+	}
 	if l.targets[t.Target] += sign; l.targets[t.Target] == 0 {
 		delete(l.targets, t.Target)
 	}
 	for s := t.flow; s != nil; s = s.parent {
 		s.burden += time.Duration(sign) * t.burden
-		if s.length, s.bytes = s.length+sign, s.bytes+sign*t.Bytes; s.length == 0 && s.parent != nil {
+		s.length += sign
+		if t.droppable {
+			s.droppable, s.droppableBytes = s.droppable+sign, s.droppableBytes+sign*t.Bytes
+		}
+		if s.length == 0 && s.parent != nil {
+			s.parent.floor = s.served
 			s.parent.waiting = slices.DeleteFunc(s.parent.waiting, func(other *share) bool { return other == s })
 		}
 	}

@@ -65,7 +65,7 @@ func (d *Dispatcher) Release() {
 
 // release makes one round over the queue.
 func (d *Dispatcher) release(now time.Time) {
-	defer d.makeSlots()
+	defer d.makeSlots(now)
 	if d.queue.length == 0 {
 		return
 	} else if now.Before(d.restUntil) {
@@ -89,11 +89,12 @@ func (d *Dispatcher) release(now time.Time) {
 func (d *Dispatcher) releaseLane(now time.Time, l *lane) {
 	spent, closed, reranked := map[router.Target]int{}, map[router.Target]bool{}, map[*share]bool{}
 	displaces := d.mayDisplace(l.priority)
-	for l.startRound(); l.unseen > 0 && len(closed) < len(l.targets); {
+	for l.startRound(); l.unseen > 0 && (len(closed) < len(l.targets) || l.owned > 0); {
 		t, effort := l.next(), d.router.Effort()
-		switch t.LeavesRoom = t.Tenant != "" && t.flow.parent.length > backlog; {
-		case closed[t.Target]:
-		case spent[t.Target] >= maxHeldEffort || !displaces && !d.router.Open(now, t.Target):
+		t.LeavesRoom, t.Displaces = t.Tenant != "" && t.flow.parent.length > backlog, displaces
+		switch {
+		case closed[t.Target] && t.Owner == nil:
+		case spent[t.Target] >= maxHeldEffort || !displaces && t.Owner == nil && !d.router.Open(now, t.Target):
 			closed[t.Target] = true
 		case d.pick(now, t):
 			d.leave(t)

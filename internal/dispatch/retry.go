@@ -63,7 +63,8 @@ func (d *Dispatcher) blameSuspects(now time.Time, t *Ticket) {
 // may be at work unseen, and a long answer must never run twice.
 func (d *Dispatcher) moveStuck() {
 	for _, t := range d.leased {
-		if !t.Streamed || t.begun || t.stuck || !d.router.Stuck(t.Lease) {
+		// Once it has begun, its caller may be changing the request, to ask for the rest.
+		if t.begun || t.stuck || !t.Streamed || !d.router.Stuck(t.Lease) {
 			continue
 		}
 		elsewhere := t.Request

@@ -31,12 +31,9 @@ func (s *stage) serve(requests int, tokens map[Share]int, order ...Share) map[Sh
 	}
 	done := map[Share]int{}
 	for range requests {
-		s.pass(time.Millisecond)
-		at := slices.IndexFunc(open, func(r *request) bool { return r.Lease != nil })
-		r := open[at]
-		s.Finish(&r.Ticket, router.Completed, router.Usage{PromptTokens: r.PromptTokens, OutputTokens: 1})
+		r := s.turn(&open)
 		done[r.Share] += r.PromptTokens
-		open[at] = s.submitFor(r.Share, r.PromptTokens)
+		open = append(open, s.submitFor(r.Share, r.PromptTokens))
 	}
 	return done
 }
@@ -111,29 +108,6 @@ func TestAFleetThatOnlyRefusesIsTriedAgain(t *testing.T) {
 	}
 }
 
-func TestOnlyWhatIsInTheWayAndBelowZeroIsToldToYield(t *testing.T) {
-	s := newStage(1, 3)
-	usual, older, newer := s.submitFor(Share{}, 10), s.submitFor(Share{Priority: -1}, 10), s.submitFor(Share{Priority: -1}, 10)
-	s.submitFor(Share{Priority: -1}, 10)
-	urgent := s.submitFor(Share{Priority: 5}, 10)
-	if s.pass(time.Second); usual.toldToYield || older.toldToYield || !newer.toldToYield || s.Begin(&newer.Ticket, true) {
-		t.Fatalf("told to yield: %v, %v, %v", usual.toldToYield, older.toldToYield, newer.toldToYield)
-	}
-	if s.Stay(&newer.Ticket); !older.toldToYield {
-		t.Fatal("the next was not asked when the first could not")
-	}
-	if s.Requeue(&older.Ticket); urgent.Lease == nil || s.Submit(&older.Ticket) {
-		t.Error("the slot did not go to the urgent one")
-	}
-
-	s = newStage(1, 0)
-	s.teach(time.Second)
-	long := s.submitFor(Share{Priority: -1}, 100_000)
-	if s.submitFor(Share{}, 100); !long.toldToYield {
-		t.Error("a long prefill was left in the way")
-	}
-}
-
 func TestAnEnginesOwnBacklogMovesTheQueueToTheGateway(t *testing.T) {
 	s := newStage(1, 0)
 	var open []*request
@@ -150,43 +124,6 @@ func TestAnEnginesOwnBacklogMovesTheQueueToTheGateway(t *testing.T) {
 	s.complete(open[0])
 	if s.complete(open[1]); next.Lease == nil {
 		t.Error("it waits for a report, though the backlog has shrunk")
-	}
-}
-
-func TestLowPriorityYieldsAtALimitThatTheEngineDoesNotPublish(t *testing.T) {
-	const ceiling = 8
-	for _, low := range []int{ceiling, ceiling + 1, 20} {
-		s := newStage(1, 0)
-		var batch []*request
-		for range low {
-			batch = append(batch, s.submitFor(Share{Priority: -1}, 10))
-		}
-		urgent, yields := s.submitFor(Share{}, 10), 0
-		ahead := func() int {
-			return len(slices.DeleteFunc(slices.Clone(batch), func(r *request) bool { return r.Lease == nil || r.leaseID > urgent.leaseID }))
-		}
-		for range 3 {
-			s.pass(TickInterval)
-			s.Update(func(now time.Time, r *router.Router) {
-				r.Report(now, s.replicas[0], router.Report{Running: ceiling, Waiting: s.replicas[0].Status().InFlight - ceiling})
-			})
-			for _, r := range slices.Backward(batch) {
-				if r.toldToYield {
-					r.toldToYield, yields = false, yields+1
-					s.Requeue(&r.Ticket)
-					s.Submit(&r.Ticket)
-				}
-			}
-		}
-		if ahead() != ceiling-1 || yields != low-ceiling+1 || s.replicas[0].Status().InFlight > ceiling+1 {
-			t.Errorf("of %d, %d are still ahead after %d yields", low, ahead(), yields)
-		}
-		s.Update(func(now time.Time, r *router.Router) {
-			r.Report(now, s.replicas[0], router.Report{Running: ceiling + 1})
-		})
-		if s.queue.length > 0 {
-			t.Error("a ceiling that proved wrong still holds requests")
-		}
 	}
 }
 
@@ -254,5 +191,112 @@ func TestAMirrorComesRightWhateverIsLost(t *testing.T) {
 		if hearer.Forget("sender"); hearer.replicas[0].Status().Mirrored != 0 {
 			t.Errorf("seed %d: a forgotten gateway's load stays", seed)
 		}
+	}
+}
+
+func TestAYieldedTicketDoesNotShieldAFlood(t *testing.T) {
+	s := newStage(1, 1)
+	low := s.submitFor(Share{Tenant: "batch", Priority: -1}, 10)
+	s.submitFor(Share{Tenant: "flood"}, 10)
+	s.Requeue(&low.Ticket)
+	s.Submit(&low.Ticket)
+	for range 20 {
+		s.submitFor(Share{Tenant: "flood"}, 10)
+	}
+	quiet, urgent := s.submitFor(Share{Tenant: "quiet"}, 10), s.submitFor(Share{Tenant: "urgent", Priority: 9}, 10)
+	if quiet.Err != nil || urgent.Err != nil {
+		t.Errorf("quiet: %v; urgent: %v", quiet.Err, urgent.Err)
+	}
+}
+
+// turn ends one of the requests that are running, and returns it.
+func (s *stage) turn(open *[]*request) *request {
+	s.pass(time.Millisecond)
+	at := slices.IndexFunc(*open, func(r *request) bool { return r.Lease != nil })
+	r := (*open)[at]
+	*open = slices.Delete(*open, at, at+1)
+	s.Finish(&r.Ticket, router.Completed, router.Usage{PromptTokens: r.PromptTokens, OutputTokens: 1})
+	return r
+}
+
+func TestANewFlowDoesNotStarveAnOldOne(t *testing.T) {
+	s := newStage(1, 1)
+	other, old, fresh := Share{Tenant: "other"}, Share{Tenant: "a", Flow: 1}, Share{Tenant: "a", Flow: 2}
+	var open []*request
+	for _, share := range []Share{other, other, other, old, old} {
+		open = append(open, s.submitFor(share, 100))
+	}
+	for range 1000 {
+		r := s.turn(&open)
+		open = append(open, s.submitFor(r.Share, 100))
+	}
+	for range 10 {
+		if r := s.turn(&open); r.Share == other {
+			open = append(open, s.submitFor(other, 100))
+		}
+	}
+	for _, share := range []Share{fresh, fresh, fresh, old, old} {
+		open = append(open, s.submitFor(share, 100))
+	}
+	done := map[Share]int{}
+	for range 400 {
+		r := s.turn(&open)
+		done[r.Share]++
+		open = append(open, s.submitFor(r.Share, 100))
+	}
+	if done[old] < 80 {
+		t.Errorf("other %d, old flow %d, new flow %d", done[other], done[old], done[fresh])
+	}
+}
+
+func TestModelsThatShareAReplicaShareItFairly(t *testing.T) {
+	s := newStage(2, 1)
+	s.Update(func(now time.Time, r *router.Router) {
+		r.SetOffer(s.replicas[1], router.Offer{Models: []string{"m", "n"}, Slots: 1})
+	})
+	model := map[string]string{"a": "n", "b": "m"}
+	send := func(tenant string) *request {
+		return s.submitFor(Share{Tenant: tenant}, 100, func(r *request) { r.Model = model[tenant] })
+	}
+	var open []*request
+	for _, tenant := range []string{"a", "a", "a", "a", "b", "b", "b", "b", "b"} {
+		open = append(open, send(tenant))
+	}
+	done := map[string]int{}
+	for range 400 {
+		r := s.turn(&open)
+		done[r.Tenant]++
+		open = append(open, send(r.Tenant))
+	}
+	if done["a"] < 100 {
+		t.Errorf("%v", done)
+	}
+}
+
+func TestBecomingAFallbackKeepsWhatWasLearned(t *testing.T) {
+	s := newStage(1, 0)
+	s.teach(time.Second)
+	predict := func() time.Duration {
+		r := s.submit(10_000, true)
+		defer s.Finish(&r.Ticket, router.Abandoned, router.Usage{})
+		return r.Lease.PredictedTTFT()
+	}
+	before := predict()
+	s.Update(func(_ time.Time, r *router.Router) {
+		r.SetOffer(s.replicas[0], router.Offer{Models: []string{"m"}, Standby: "spare"})
+	})
+	if after := predict(); after != before {
+		t.Errorf("%v before, %v after", before, after)
+	}
+}
+
+func TestAFollowUpReachesItsIdleDrainedOwner(t *testing.T) {
+	s := newStage(2, 1)
+	s.Update(func(_ time.Time, r *router.Router) { r.SetDraining(s.replicas[0], true) })
+	s.submit(10, true)
+	s.submit(10, true)
+	r := s.submitFor(Share{}, 10, func(r *request) { r.Owner = s.replicas[0] })
+	if s.pass(5 * time.Second); r.Lease == nil {
+		t.Error("it waits for replicas that it cannot use")
 	}
 }

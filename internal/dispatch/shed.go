@@ -19,10 +19,10 @@ func (d *Dispatcher) shed(now time.Time, t *Ticket) {
 		d.refuse(t, router.ErrTooSlow)
 	}
 	for t.Err == nil && d.queue.length > d.options.QueueLength {
-		d.refuse(d.queue.surplus(t, func(s *share) int { return s.length }), ErrQueueFull)
+		d.refuse(d.queue.surplus(t, func(s *share) int { return s.droppable }), ErrQueueFull)
 	}
 	for t.Err == nil && d.options.QueueBytes > 0 && d.queue.bytes > d.options.QueueBytes {
-		d.refuse(d.queue.surplus(t, func(s *share) int { return s.bytes }), ErrQueueFull)
+		d.refuse(d.queue.surplus(t, func(s *share) int { return s.droppableBytes }), ErrQueueFull)
 	}
 }
 
@@ -36,14 +36,17 @@ func (d *Dispatcher) refuse(t *Ticket, err error) {
 func (q *queue) surplus(newcomer *Ticket, size func(*share) int) *Ticket {
 	bySize := func(a, b *share) int { return cmp.Compare(float64(size(a))/a.weight, float64(size(b))/b.weight) }
 	var tenants []*share
-	for _, l := range q.lanes {
-		if l.priority == q.lanes[len(q.lanes)-1].priority {
+	for _, l := range slices.Backward(q.lanes) {
+		if size(&l.share) > 0 && (len(tenants) == 0 || l.priority == tenants[0].lane.priority) {
 			tenants = append(tenants, l.waiting...)
 		}
 	}
+	if len(tenants) == 0 || tenants[0].lane.priority > newcomer.Priority {
+		return newcomer
+	}
 	if flow := slices.MaxFunc(slices.MaxFunc(tenants, bySize).waiting, bySize); flow != newcomer.flow {
 		for _, t := range slices.Backward(flow.tickets) {
-			if !t.admitted {
+			if t.droppable {
 				return t
 			}
 		}

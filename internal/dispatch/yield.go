@@ -10,6 +10,8 @@ import (
 const (
 	// maxYields keeps a request from losing its work for ever.
 	maxYields = 3
+	// A stream yields between its tokens. If none comes within yieldPatience, another is asked too.
+	yieldPatience = time.Second
 	// A prefill that is this near its end is quicker to wait for than to cancel.
 	prefillWorthDropping = 100 * time.Millisecond
 )
@@ -20,6 +22,7 @@ type yielding struct {
 	asked  bool // its present attempt has been told to yield
 
 	displacing      uint64 // the lease that it waits for to yield
+	askedAt         time.Time
 	lookedElsewhere bool
 }
 
@@ -62,7 +65,7 @@ func (d *Dispatcher) mayDisplace(priority int) bool {
 
 // displace asks a request of lower priority to get out of the way of one that has just been held.
 func (d *Dispatcher) displace(now time.Time, t *Ticket) {
-	if d.awaitsYield(t) {
+	if d.awaitsYield(now, t) {
 		return
 	}
 	replica, lacksRoom := t.WaitsFor()
@@ -71,33 +74,34 @@ func (d *Dispatcher) displace(now time.Time, t *Ticket) {
 	})
 	// Room on another replica may not tempt it away from its cache, so that is tried only once.
 	if victim == nil && lacksRoom && !t.lookedElsewhere && t.Owner == nil {
-		for _, tickets := range d.yielders {
-			found := newestBelow(t.Priority, tickets, func(other *Ticket) bool { return other.Target == t.Target })
+		for replica, tickets := range d.yielders {
+			found := newestBelow(t.Priority, tickets, func(other *Ticket) bool { return other.Target == t.Target && replica.Takes(&t.Request) })
 			if found != nil && (victim == nil || found.leaseID > victim.leaseID) {
 				victim, t.lookedElsewhere = found, true
 			}
 		}
 	}
-	d.askToYield(victim, t)
+	d.askToYield(now, victim, t)
 }
 
 // makeSlots does the same for requests that were sent, and turn out to wait inside their engine.
-func (d *Dispatcher) makeSlots() {
+func (d *Dispatcher) makeSlots(now time.Time) {
 	for _, t := range d.overtaking {
-		if t.Lease.LacksSlot() && !d.awaitsYield(t) {
-			d.askToYield(newestBelow(t.Priority, d.yielders[t.Lease.Replica()], func(other *Ticket) bool { return other.leaseID < t.leaseID }), t)
+		if t.Lease.LacksSlot() && !d.awaitsYield(now, t) {
+			isEarlier := func(other *Ticket) bool { return other.leaseID < t.leaseID }
+			d.askToYield(now, newestBelow(t.Priority, d.yielders[t.Lease.Replica()], isEarlier), t)
 		}
 	}
 }
 
-func (d *Dispatcher) awaitsYield(t *Ticket) bool {
+func (d *Dispatcher) awaitsYield(now time.Time, t *Ticket) bool {
 	other := d.leased[t.displacing]
-	return other != nil && other.asked
+	return other != nil && other.asked && now.Sub(t.askedAt) < yieldPatience
 }
 
-func (d *Dispatcher) askToYield(victim, t *Ticket) {
+func (d *Dispatcher) askToYield(now time.Time, victim, t *Ticket) {
 	if victim != nil {
-		t.displacing = victim.leaseID
+		t.displacing, t.askedAt = victim.leaseID, now
 		victim.asked, victim.yields = true, victim.yields+1
 		d.withdrawOffer(victim)
 		victim.Caller.Yield()

@@ -37,7 +37,7 @@ func (f *Fleet) Apply(c *config.Config) error {
 }
 
 func (f *Fleet) apply(ch change) error {
-	wanted, err := f.list(ch.config)
+	wanted, resolved, err := f.list(ch.config)
 	if err != nil {
 		return err
 	}
@@ -61,14 +61,13 @@ func (f *Fleet) apply(ch change) error {
 			ch.drop = append(ch.drop, name)
 		}
 	}
-	if len(ch.set)+len(ch.drop) == 0 && ch.config == f.Table().Config {
-		return nil
+	if len(ch.set)+len(ch.drop) > 0 || ch.config != f.Table().Config {
+		f.meet(ch.set, ch.config)
+		if err := f.commit(ch); err != nil {
+			return err
+		}
 	}
-	f.meet(ch.set, ch.config)
-	if err := f.commit(ch); err != nil {
-		return err
-	}
-	f.listed = listed
+	f.listed, f.resolved = listed, resolved
 	return nil
 }
 
@@ -102,28 +101,7 @@ func (f *Fleet) commit(ch change) error {
 	var old *Table
 	// The table changes under the dispatcher's lock, so that whoever gets a lease finds its replica there.
 	f.Dispatcher.Update(func(now time.Time, r *router.Router) {
-		for _, k := range ch.set {
-			if b := f.byName[k.link.Target.Name()]; b != nil {
-				b.relink(k)
-			} else {
-				started = append(started, f.adopt(now, r, k))
-			}
-		}
-		for _, name := range ch.drop {
-			if b := f.byName[name]; b != nil {
-				delete(f.byName, name)
-				b.removed, f.retiring[name] = true, append(f.retiring[name], b)
-				b.remove()
-				r.Remove(b.replica)
-				f.Log.Info("replica removed", "replica", name)
-			}
-		}
-		for name, b := range f.byName {
-			if pool, moved := ch.moved[name]; moved {
-				b.pool = pool
-			}
-			r.SetOffer(b.replica, b.offer(f.config))
-		}
+		r.Together(func() { started = f.rearrange(now, r, ch) })
 		old = f.table.Swap(f.newTable())
 	})
 	f.watchers.Add(len(started))
@@ -139,6 +117,33 @@ func (f *Fleet) commit(ch change) error {
 		}()
 	}
 	return nil
+}
+
+// rearrange returns the watchers of the new backends.
+func (f *Fleet) rearrange(now time.Time, r *router.Router, ch change) (started []*watcher) {
+	for _, k := range ch.set {
+		if b := f.byName[k.link.Target.Name()]; b != nil {
+			b.relink(k)
+		} else {
+			started = append(started, f.adopt(now, r, k))
+		}
+	}
+	for _, name := range ch.drop {
+		if b := f.byName[name]; b != nil {
+			delete(f.byName, name)
+			b.removed, f.retiring[name] = true, append(f.retiring[name], b)
+			b.remove()
+			r.Remove(b.replica)
+			f.Log.Info("replica removed", "replica", name)
+		}
+	}
+	for name, b := range f.byName {
+		if pool, moved := ch.moved[name]; moved {
+			b.pool = pool
+		}
+		r.SetOffer(b.replica, b.offer(f.config))
+	}
+	return started
 }
 
 func (f *Fleet) check(ch change) error {

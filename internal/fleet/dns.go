@@ -40,13 +40,13 @@ func (f *Fleet) FollowDNS() {
 }
 
 // list returns the configuration's backends, with those that come from DNS after the others.
-func (f *Fleet) list(c *config.Config) (all []listing, err error) {
+func (f *Fleet) list(c *config.Config) (all []listing, resolved map[string]resolution, err error) {
 	var named []listing
 	for _, pool := range c.Pools {
 		for _, backend := range pool.Backends {
 			target, err := upstream.NewTarget(backend.URL, backend.Key, backend.CAFile)
 			if err != nil {
-				return nil, err
+				return nil, nil, err
 			} else if backend.DNS {
 				named = append(named, listing{pool.Name, target})
 			} else {
@@ -59,19 +59,19 @@ func (f *Fleet) list(c *config.Config) (all []listing, err error) {
 	for _, l := range all {
 		seen[l.target.Name()] = true
 	}
-	f.resolve(named)
+	resolved = f.resolve(named)
 	for _, l := range named {
 		host, port, _ := net.SplitHostPort(l.target.HostPort)
-		for _, address := range f.resolved[host].addresses {
+		for _, address := range resolved[host].addresses {
 			if l.target.HostPort = net.JoinHostPort(address.String(), port); !seen[l.target.Name()] {
 				all, seen[l.target.Name()] = append(all, l), true
 			}
 		}
 	}
-	return all, nil
+	return all, resolved, nil
 }
 
-func (f *Fleet) resolve(named []listing) {
+func (f *Fleet) resolve(named []listing) map[string]resolution {
 	ctx, cancel := context.WithTimeout(f.ctx, callTimeout)
 	defer cancel()
 	hosts, results := make([]string, len(named)), make([]resolution, len(named))
@@ -81,10 +81,11 @@ func (f *Fleet) resolve(named []listing) {
 		lookUps.Go(func() { results[i] = f.lookUp(ctx, hosts[i]) })
 	}
 	lookUps.Wait()
-	f.resolved = map[string]resolution{}
+	resolved := map[string]resolution{}
 	for i, host := range hosts {
-		f.resolved[host] = results[i]
+		resolved[host] = results[i]
 	}
+	return resolved
 }
 
 func (f *Fleet) lookUp(ctx context.Context, host string) resolution {

@@ -78,6 +78,8 @@ func (t *Table) Resolve(name string, caller *tenant.Tenant) (string, *openai.Err
 	switch {
 	case model != "" && !t.allows(caller, name):
 		return "", openai.Errorf(http.StatusForbidden, "model_not_allowed", "This key may not use the model %q. %s", cmp.Or(name, model), t.choices(caller))
+	case !t.allows(caller, name): // or a backend that takes any model would choose
+		return "", t.errNoModel(caller)
 	case t.Config.Splits[model] != nil:
 		return draw(t.Config.Splits[model]), nil
 	case t.known[model] || t.anyModel:
@@ -87,9 +89,13 @@ func (t *Table) Resolve(name string, caller *tenant.Tenant) (string, *openai.Err
 	case len(t.known) == 0 || t.unseen && t.Config.Aliases[name] != "":
 		return "", openai.Errorf(http.StatusServiceUnavailable, "no_replica", "No backend that serves %q has answered yet.", name)
 	case model == "":
-		return "", openai.Errorf(http.StatusBadRequest, "model_required", "The request names no model. %s", t.choices(caller))
+		return "", t.errNoModel(caller)
 	}
 	return "", openai.Errorf(http.StatusNotFound, "model_not_found", "The model %q does not exist. %s", model, t.choices(caller))
+}
+
+func (t *Table) errNoModel(caller *tenant.Tenant) *openai.Error {
+	return openai.Errorf(http.StatusBadRequest, "model_required", "The request names no model. %s", t.choices(caller))
 }
 
 func (t *Table) allows(caller *tenant.Tenant, name string) bool {

@@ -227,6 +227,11 @@ func TestBackendsFollowDNSAndOutlastItsFailure(t *testing.T) {
 		t.Errorf("the backend was called as %s", a.last().Host)
 	}
 
+	if g.reload(func(c *config.Config) {
+		c.Pools, c.Tenants = []config.Pool{poolOf("test", a)}, []config.Tenant{{Name: "a", Keys: []string{"a"}, IsolateCache: true}}
+	}) == nil {
+		t.Fatal("the reload, which has no DNS in it, should have been refused")
+	}
 	answer.Store("127.0.0.2")
 	g.awaitState(b, fleet.Ready)
 	g.awaitState(a, "")

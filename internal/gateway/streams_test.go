@@ -20,11 +20,11 @@ type feed struct {
 	hangUp func()
 }
 
-func (g *running) stream(body string) feed {
+func (g *running) stream(body string, header ...string) feed {
 	g.t.Helper()
 	ctx, cancel := context.WithTimeout(g.t.Context(), patience)
 	g.t.Cleanup(cancel)
-	response, err := g.open(ctx, http.MethodPost, chatPath, streamed(body))
+	response, err := g.open(ctx, http.MethodPost, chatPath, streamed(body), header...)
 	if err != nil {
 		g.t.Fatal(err)
 	}

@@ -72,6 +72,43 @@ func TestATenantSeesAndUsesOnlyItsModels(t *testing.T) {
 	}
 }
 
+func TestThereIsNoWayRoundATenantsModels(t *testing.T) {
+	t.Parallel()
+	failing := newMock(t, func(c call) { c.json(http.StatusInternalServerError, `{}`) })
+	takesAny, spare := newMock(t, call.answer).serves("/v1/models", ""), newMock(t, call.answer).lists(`{"id":"hidden"}`)
+	g := over(failing, takesAny).with(tenants(config.Tenant{Name: "a", Models: []string{"m"}})).with(func(s *setup) {
+		s.Pools = append(s.Pools, poolOf("spare", spare))
+		s.Pools[0].Fallback = "spare"
+	}).start(t)
+	wantError(t, g.post(`{"messages":[]}`, as("a")...), http.StatusBadRequest, "model_required", "Available: m.")
+	wantError(t, g.post(`{"model":"m","lora_path":"hidden"}`, as("a")...), http.StatusForbidden, "model_not_allowed", "lora_path")
+	if g.post(chat("hi"), as("a")...); takesAny.count()+spare.count() > 0 {
+		t.Error("it reached a model that is not listed")
+	}
+}
+
+func TestAStreamAtItsTokenLimitDoesNotYield(t *testing.T) {
+	t.Parallel()
+	goOn := make(chan struct{})
+	m := newMock(t, func(c call) {
+		if n := newCounter(c).countTo(2); c.until(goOn) {
+			n.countTo(3).work(50 * time.Millisecond)
+			n.finish()
+		}
+	}).withSlots(1)
+	g := over(m).with(tenants(config.Tenant{Name: "low", Priority: -1}, config.Tenant{Name: "high"})).start(t)
+	low := g.stream(`{"max_tokens":3,`+strings.TrimPrefix(withUsage, `{"stream":true,`), as("low")...)
+	for event := ""; !strings.Contains(event, " 2,"); {
+		event = low.next()
+	}
+	g.background(withUsage, as("high")...)
+	g.awaitMetric(1, "queued_requests")
+	close(goOn)
+	if rest, err := low.rest(); err != nil || !strings.Contains(rest, `"usage"`) {
+		t.Errorf("it ends in %s (%v)", rest, err)
+	}
+}
+
 func TestLimitsRefuseWithTheirNameAndUsageIsCounted(t *testing.T) {
 	t.Parallel()
 	release := make(chan struct{})

@@ -22,6 +22,7 @@ type Request struct {
 	MaxTokens        int
 	PreviousResponse string
 	Background       bool
+	PicksAdapter     bool // by a field of SGLang's or llama.cpp's own, whatever its model
 
 	body   []byte
 	form   bool
@@ -92,6 +93,10 @@ type fieldSet [len(readFields)]bool
 
 func (r *Request) scanField(c *cursor, key []byte, seen *fieldSet) (err error) {
 	field := slices.IndexFunc(readFields[:], func(name string) bool { return name == string(key) })
+	if string(key) == "lora_path" || string(key) == "lora" {
+		r.PicksAdapter = !isEmpty(c.skip()) || r.PicksAdapter
+		return nil
+	}
 	if field < 0 {
 		// Some engines match keys without regard to case.
 		if bytes.EqualFold(key, []byte("model")) {

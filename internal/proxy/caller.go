@@ -15,6 +15,9 @@ import (
 	"github.com/headway-gateway/headway/router"
 )
 
+// bytesPerToken is near enough where nothing better is known.
+const bytesPerToken = 4
+
 // A caller is who sent a request, and what it will be charged.
 type caller struct {
 	*tenant.Tenant // nil if there are no tenants
@@ -80,13 +83,15 @@ func (x *exchange) admit() *openai.Error {
 	if x.record.Priority = t.Priority; c.Tenant == nil {
 		return nil
 	}
+	if len(c.Models) > 0 && x.request.PicksAdapter {
+		return openai.Errorf(http.StatusForbidden, "model_not_allowed", "This key may choose an adapter only as its model, not by lora or lora_path.")
+	}
 	if c.Salt != "" && !x.route.TakesSalt {
 		return openai.Errorf(http.StatusForbidden, "cannot_isolate", "This key's cache is kept apart (isolateCache), and engines cannot do that on this route.")
 	} else if c.Salt != "" {
 		t.Needs |= router.Salting
 	}
 
-	const bytesPerToken = 4
 	c.promptTokens = cmp.Or(t.PromptTokens, t.PromptBytes/bytesPerToken)
 	c.setAside = c.promptTokens + t.MaxTokens
 	if over := c.Admit(time.Now(), c.setAside); over != nil {

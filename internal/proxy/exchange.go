@@ -122,7 +122,7 @@ func (x *exchange) run(ctx context.Context) *openai.Error {
 		failed := x.attempt(ctx)
 		if failed == nil {
 			return nil
-		} else if again, err := x.recover(ctx, failed); !again {
+		} else if again, err := x.afterFailure(ctx, failed); !again {
 			return err
 		}
 	}
@@ -160,8 +160,8 @@ func (x *exchange) wait(ctx context.Context) (ready bool) {
 	return ready
 }
 
-// recover decides what follows a failed attempt: another, or an end with that error.
-func (x *exchange) recover(ctx context.Context, failed *failure) (again bool, _ *openai.Error) {
+// afterFailure decides what follows a failed attempt: another, or an end with that error.
+func (x *exchange) afterFailure(ctx context.Context, failed *failure) (again bool, _ *openai.Error) {
 	if x.ending = failed.ending; ctx.Err() != nil || failed == clientGone {
 		return false, failed.err
 	}

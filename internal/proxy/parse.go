@@ -116,7 +116,8 @@ func (x *exchange) detour(cause error) bool {
 		}
 		// Half an answer, or a vector, from another model would be of no use.
 		fits := to.Model == from.Model || !x.answer.begun() && (x.route.Generates || to.Standby == "")
-		if fits && x.Dispatcher.CanServe(&x.ticket, to) {
+		allowed := to.Standby == "" || to.Model == from.Model || x.caller.Tenant == nil || x.caller.Allows(to.Model)
+		if fits && allowed && x.Dispatcher.CanServe(&x.ticket, to) {
 			x.turnTo(to)
 			return true
 		}

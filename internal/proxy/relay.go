@@ -121,7 +121,8 @@ func (a *attempt) relayEvents() *failure {
 
 		tokens, events := stream.Tokens, stream.Events
 		ready, err := a.nextEvents(&stream)
-		if a.caller.tokensSeen += stream.Tokens - tokens; len(ready) > 0 && a.out.write(ready) != nil && !stream.Done {
+		a.caller.tokensSeen += stream.Tokens - tokens
+		if len(ready) > 0 && a.out.write(ready) != nil && !stream.Done {
 			return clientGone
 		}
 		// Clients often hang up on the last event, and what follows it no longer matters.
@@ -138,7 +139,8 @@ func (a *attempt) relayEvents() *failure {
 		if stream.Tokens > tokens {
 			gaps.Observe(now.Sub(lastToken).Seconds())
 			lastToken = now
-			if a.payForAnswer(); a.interrupt.cause.Load() != nil && a.yieldsNow() {
+			a.payForAnswer()
+			if a.interrupt.cause.Load() != nil && a.yieldsAfter(stream.Tokens) {
 				return yielded
 			}
 		}
@@ -147,13 +149,14 @@ func (a *attempt) relayEvents() *failure {
 	return a.broken(errReported)
 }
 
-// yieldsNow answers a call to yield that came while the answer flows.
-func (a *attempt) yieldsNow() bool {
-	if !a.answer.canGoOn() {
-		a.Dispatcher.Stay(&a.ticket)
-		a.interrupt.reset()
+// yieldsAfter answers a call to yield that came while the answer flows. At its token limit it is about to end anyway.
+func (a *attempt) yieldsAfter(tokens int) bool {
+	if a.answer.canGoOn() && (a.ticket.MaxTokens == 0 || tokens < a.ticket.MaxTokens) {
+		return true
 	}
-	return a.answer.canGoOn()
+	a.Dispatcher.Stay(&a.ticket)
+	a.interrupt.reset()
+	return false
 }
 
 var (
@@ -235,7 +238,8 @@ func (a *attempt) failedAtOnce(stream *openai.Stream) *failure {
 
 // begin commits the request to this replica, and sends what was held back.
 func (a *attempt) begin(isEvents, token bool) *failure {
-	if a.interrupt.notify(nil); !a.Dispatcher.Begin(&a.ticket, token) {
+	a.interrupt.notify(nil)
+	if !a.Dispatcher.Begin(&a.ticket, token) {
 		return interrupted(a.interrupt.cause.Load())
 	}
 	if !a.out.begin(a.reply.Status, a.scratch.reply.fields, isEvents) {
@@ -252,7 +256,8 @@ func (a *attempt) begin(isEvents, token bool) *failure {
 	if !isEvents {
 		a.answer = nil
 	}
-	if a.keepRequest(); a.ticket.CanYield && !a.answer.canGoOn() {
+	a.keepRequest()
+	if a.ticket.CanYield && !a.answer.canGoOn() {
 		a.Dispatcher.Stay(&a.ticket)
 	}
 	a.releaseRequest()

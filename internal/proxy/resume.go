@@ -60,15 +60,18 @@ func (x *exchange) keepRequest() {
 	} else if r.brokeOff != nil && r.brokeOff != yielded {
 		x.Recorder.CutStream(telemetry.Continued)
 	}
-	if r.brokeOff = nil; !r.sent {
-		if r.sent, r.body, r.header = true, x.body, x.header; x.payForAnswer() {
-			r.body, r.header = bytes.Clone(x.body), header{}
-			r.header.addAll(x.header.fields)
-		}
+	r.brokeOff = nil
+	if r.sent {
+		return
+	}
+	r.sent, r.body, r.header = true, x.body, x.header
+	if x.payForAnswer() { // only now is it worth a copy
+		r.body, r.header = bytes.Clone(x.body), header{}
+		r.header.addAll(x.header.fields)
 	}
 }
 
-// payForAnswer keeps the budget in step with the text, and lets go of an answer that cannot be continued.
+// payForAnswer keeps the budget in step with the text, and gives the answer up if there is no room.
 func (x *exchange) payForAnswer() (kept bool) {
 	r := x.answer
 	if r == nil || r.body == nil {
@@ -140,7 +143,6 @@ func withNote(e *openai.Error, note string) *openai.Error {
 }
 
 func (x *exchange) describeRest() {
-	const bytesPerToken = 4
 	q, written := &x.ticket.Request, x.answer.OutputTokens()
 	x.describePrompt()
 	q.PromptBytes, q.Needs = q.PromptBytes+bytesPerToken*written, q.Needs|x.needsToContinue()

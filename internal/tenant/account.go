@@ -42,8 +42,7 @@ type bucket struct {
 }
 
 func (b *bucket) add(now time.Time, amount, perMinute int) {
-	if perMinute == 0 {
-		*b = bucket{}
+	if perMinute == 0 { // perhaps only by the settings of a request from before a reload
 		return
 	}
 	if now.After(b.at) {
