@@ -131,9 +131,9 @@ func TestALongPromptIsNotStarved(t *testing.T) {
 		short := s.submit(10, false)
 		s.pass(time.Second)
 		s.complete(running)
-		if running = short; waited > 31 {
+		if running = short; waited > 91 {
 			t.Fatal("it is still waiting")
-		} else if waited < 29 && short.Lease == nil {
+		} else if waited < 89 && short.Lease == nil {
 			t.Fatalf("after %d s, the shorter did not go first", waited)
 		}
 	}

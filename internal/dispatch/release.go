@@ -9,8 +9,6 @@ import (
 )
 
 const (
-	// starvedAfter is when a request goes to the front of its flow, however much work it is.
-	starvedAfter = 30 * time.Second
 	// backlog is how many requests a tenant may have waiting before they must leave room for other tenants'.
 	backlog = 8
 	// maxHeldEffort bounds what one round spends on a target's requests that stay, as the router counts it.
@@ -21,10 +19,14 @@ const (
 	restBurst     = 5 * time.Millisecond
 )
 
+// starvedAfter is when a request goes to the front of its flow, however much work it is. That is as late as
+// is safe, since in a long burst many starve together, and the queue is then first come, first served.
+func (d *Dispatcher) starvedAfter() time.Duration { return d.options.QueueTimeout / 4 * 3 }
+
 // rerank reports whether the ticket's rank has changed.
-func (t *Ticket) rerank(now time.Time) bool {
+func (d *Dispatcher) rerank(now time.Time, t *Ticket) bool {
 	old := t.rank
-	if t.rank = t.Uncached(); t.begun || now.Sub(t.arrived) > starvedAfter {
+	if t.rank = t.Uncached(); t.begun || now.Sub(t.arrived) > d.starvedAfter() {
 		t.rank = -1
 	}
 	return t.rank != old
@@ -35,7 +37,7 @@ func (d *Dispatcher) enqueue(now time.Time, t *Ticket) bool {
 	if t.Err = d.router.Measure(now, &t.Request); t.Err != nil {
 		return true
 	}
-	t.rerank(now)
+	d.rerank(now, t)
 	t.queuedAt = now
 	d.noteDeadline(now, t)
 	d.queue.add(t, d.router.Pool(t.Target))
@@ -104,7 +106,7 @@ func (d *Dispatcher) releaseLane(now time.Time, l *lane) {
 			if displaces {
 				d.displace(now, t)
 			}
-			if t.rerank(now) {
+			if d.rerank(now, t) {
 				reranked[t.flow] = true
 			}
 		}
@@ -142,7 +144,7 @@ func (d *Dispatcher) age(now time.Time) {
 				d.refuse(t, ErrQueueTimeout)
 			default:
 				d.noteDeadline(now, t)
-				reranked = t.rerank(now) || reranked
+				reranked = d.rerank(now, t) || reranked
 			}
 		}
 		if reranked {

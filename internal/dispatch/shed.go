@@ -14,7 +14,7 @@ func (d *Dispatcher) shed(now time.Time, t *Ticket) {
 	if !t.Deadline.IsZero() {
 		patience = min(patience, t.Deadline.Sub(now))
 	}
-	if wait := d.queue.waitOf(t, patience); wait > patience {
+	if wait := d.queue.waitOf(t, patience, d.starvedAfter()); wait > patience {
 		t.QueueWait = wait
 		d.refuse(t, router.ErrTooSlow)
 	}
@@ -56,7 +56,7 @@ func (q *queue) surplus(newcomer *Ticket, size func(*share) int) *Ticket {
 
 // waitOf estimates a ticket's time in the queue from the work that will go before it. It leaves out what
 // is running and what is yet to arrive, so it errs on the short side. Within patience it may be rough.
-func (q *queue) waitOf(t *Ticket, patience time.Duration) time.Duration {
+func (q *queue) waitOf(t *Ticket, patience, starvedAfter time.Duration) time.Duration {
 	asLast := q.timeToServe(t.flow, t.flow.burden-t.burden)
 	if asLast <= patience {
 		return asLast
