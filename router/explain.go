@@ -6,8 +6,8 @@ import (
 	"slices"
 )
 
-// maxExplained bounds what a Decision keeps of a large pool.
-const maxExplained = 16
+// A Decision prices every candidate up to maxExplained. Of more it keeps a few, since they make up much of a pick's time.
+const maxExplained, fewExplained = 16, 4
 
 // A Decision says why a replica was chosen.
 type Decision struct {
@@ -15,7 +15,7 @@ type Decision struct {
 	Policy Policy `json:"policy"`
 	// Candidates counts the replicas that could have had the request.
 	Candidates int `json:"candidates"`
-	// Costs has the chosen replica first, and then up to 15 of the next cheapest.
+	// Costs has the chosen replica first, and then the others, cheapest first. Of over 16 it has only three others.
 	Costs []Cost `json:"costs"`
 }
 
@@ -46,6 +46,10 @@ type Cost struct {
 
 func (r *Router) explain(c *choice, candidates []*Replica, chosen *Replica) Decision {
 	d := Decision{Policy: r.options.Policy, Candidates: len(candidates)}
+	most := maxExplained
+	if len(candidates) > maxExplained {
+		most = fewExplained
+	}
 	if len(candidates) > window && d.Policy == LearnedTTFT {
 		candidates = r.sampled
 	}
@@ -56,8 +60,8 @@ func (r *Router) explain(c *choice, candidates []*Replica, chosen *Replica) Deci
 		for at > 1 && p.leastCost < shown[at-1].leastCost {
 			at--
 		}
-		if p != chosen && at < maxExplained {
-			shown = slices.Insert(shown, at, p)[:min(len(shown)+1, maxExplained)]
+		if p != chosen && at < most {
+			shown = slices.Insert(shown, at, p)[:min(len(shown)+1, most)]
 		}
 	}
 

@@ -147,7 +147,7 @@ func TestALargePoolLeavesNoReplicaIdleAndFindsACache(t *testing.T) {
 	s.complete(first)
 	for range 5 {
 		again := s.submitFor(Share{}, 0, prompt)
-		if again.Lease.Replica() != home || len(again.Lease.Decision().Costs) != 16 {
+		if again.Lease.Replica() != home || len(again.Lease.Decision().Costs) != 4 {
 			t.Fatalf("it went to %s, by %+v", again.Lease.Replica().Name(), again.Lease.Decision())
 		}
 		s.complete(again)
