@@ -89,7 +89,7 @@ func newBenchTenants() *cobra.Command {
 	command := &cobra.Command{
 		Use:     "tenants",
 		Short:   "Measure how tenants share an overloaded fleet",
-		Long:    "Simulate one tenant flooding the fleet beside a quiet one, and three that all have a backlog. It takes about a minute.",
+		Long:    "Simulate one tenant flooding the fleet beside a quiet one, and three that all have a backlog. It takes a minute or two.",
 		Args:    cobra.NoArgs,
 		PreRunE: refuseZeros,
 		RunE: func(command *cobra.Command, _ []string) error {
