@@ -108,15 +108,18 @@ func TestServeTakesReplicasAndDrainsOnSIGTERM(t *testing.T) {
 	}
 
 	response := post(t, addresses[1]+"/completions", `{"model":"gpt","stream":true}`)
-	for want, args := range map[string][]string{
-		`chat +1 of 1 +1 (?s:.*)m +1 +0`:                                     {"status"},
-		`went to 127.0.0.1:\d+ by learned-ttft(?s:.*)predicted .* actual \d`: {"explain", response.Header.Get("X-Headway-Request-Id")},
-		`req_\w+ .* running`:                                                 {"explain"},
-		`^round-robin\n$`:                                                    {"policy", "round-robin"},
-		`still draining`:                                                     {"drain", backend.URL, "--timeout", "1ms"},
+	for _, step := range []struct {
+		want string
+		args []string
+	}{
+		{`chat +1 of 1 +1 (?s:.*)m +1 +0`, []string{"status"}},
+		{`went to 127.0.0.1:\d+ by learned-ttft(?s:.*)predicted .* actual \d`, []string{"explain", response.Header.Get("X-Headway-Request-Id")}},
+		{`req_\w+ .* running`, []string{"explain"}},
+		{`^round-robin\n$`, []string{"policy", "round-robin"}},
+		{`still draining`, []string{"drain", backend.URL, "--timeout", "1ms"}},
 	} {
-		if out, _ := command(t, append(args, "--admin", addresses[2], "--config", file)...).CombinedOutput(); !regexp.MustCompile(want).Match(out) {
-			t.Errorf("%v printed %s", args, out)
+		if out, _ := command(t, append(step.args, "--admin", addresses[2], "--config", file)...).CombinedOutput(); !regexp.MustCompile(step.want).Match(out) {
+			t.Errorf("%v printed %s", step.args, out)
 		}
 	}
 	_ = p.Process.Signal(syscall.SIGHUP)
