@@ -13,7 +13,9 @@ const Version = 1
 
 // Config is the whole file. Every key is optional; docs/configuration.md describes them.
 type Config struct {
-	Version  int    `yaml:"version"`
+	Version int `yaml:"version"`
+	// Role is "all", or "proxy" or "control" where the two run apart.
+	Role     string `yaml:"role"`
 	Listen   string `yaml:"listen"`
 	Admin    string `yaml:"admin"`
 	StateDir string `yaml:"stateDir"`
@@ -28,6 +30,8 @@ type Config struct {
 	// Objectives maps the names that an objective header may carry to priorities.
 	Objectives map[string]int `yaml:"objectives"`
 	Redis      Redis          `yaml:"redis"`
+	Envoy      Envoy          `yaml:"envoy"`
+	Kubernetes Kubernetes     `yaml:"kubernetes"`
 	Tracing    Tracing        `yaml:"tracing"`
 	CORS       CORS           `yaml:"cors"`
 	Log        Log            `yaml:"log"`
@@ -47,6 +51,7 @@ type TLS struct {
 type Pool struct {
 	Name     string    `yaml:"name"`
 	Backends []Backend `yaml:"backends"`
+	Pods     Pods      `yaml:"pods"`
 	// Models are known even while no replica is up, and are what a backend without a list serves.
 	Models []string `yaml:"models"`
 	// Fallback names the pool that gets the requests which this one would fail or refuse.
@@ -126,10 +131,12 @@ type Health struct {
 // Default returns the configuration of an empty file.
 func Default() Config {
 	return Config{
-		Version: Version, Listen: "127.0.0.1:8080", Admin: "127.0.0.1:9090", StateDir: defaultStateDir(), Policy: "learned-ttft",
+		Version: Version, Role: "all", Listen: "127.0.0.1:8080", Admin: "127.0.0.1:9090", StateDir: defaultStateDir(), Policy: "learned-ttft",
 		Redis: Redis{Prefix: "headway"}, Tracing: Tracing{SamplePercent: 100},
-		Log:    Log{Level: "info", Format: "text"},
-		Limits: Limits{Body: 32 << 20, BodyMemory: 1 << 30, ResumeMemory: 256 << 20, PrefixIndex: 256 << 20, Queue: 4096, Connections: 50_000},
+		Envoy:      Envoy{ProxyListen: "127.0.0.1:10000", Fallbacks: 2},
+		Kubernetes: Kubernetes{Lease: "headway", Gateway: GatewayAPI{DataPlane: "proxy"}},
+		Log:        Log{Level: "info", Format: "text"},
+		Limits:     Limits{Body: 32 << 20, BodyMemory: 1 << 30, ResumeMemory: 256 << 20, PrefixIndex: 256 << 20, Queue: 4096, Connections: 50_000},
 		Timeouts: Timeouts{
 			Read: 10 * time.Second, Write: time.Minute, Queue: 2 * time.Minute, Connect: 5 * time.Second,
 			FirstToken: 10 * time.Minute, TokenGap: 5 * time.Minute, Response: 30 * time.Minute,

@@ -61,7 +61,10 @@ func parse(text []byte, dir string, onlyKeys ...string) (Config, error) {
 			*path = filepath.Join(dir, *path)
 		}
 	}
-	for _, path := range []*string{&c.StateDir, &c.TLS.CertFile, &c.TLS.KeyFile, &c.Log.Access, &c.Log.Trace} {
+	for _, path := range []*string{
+		&c.StateDir, &c.TLS.CertFile, &c.TLS.KeyFile, &c.Log.Access, &c.Log.Trace,
+		&c.Envoy.TLS.CertFile, &c.Envoy.TLS.KeyFile, &c.Envoy.TLS.ClientCAFile, &c.Kubernetes.Kubeconfig,
+	} {
 		resolve(path)
 	}
 	for _, pool := range c.Pools {

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -48,14 +47,14 @@ func (c *Config) validate(lines map[string]int) error {
 	k.noError(err, "policy")
 
 	if c.TLS != (TLS{}) {
-		k.require(c.TLS.CertFile != "" && c.TLS.KeyFile != "", "tls", "needs both certFile and keyFile")
-		_, err := tls.LoadX509KeyPair(c.TLS.CertFile, c.TLS.KeyFile)
-		k.require(err == nil, "tls", "%s", strings.TrimPrefix(fmt.Sprint(err), "tls: "))
+		checkKeyPair(&k, "tls", c.TLS.CertFile, c.TLS.KeyFile)
 	}
 	c.checkPools(&k)
 	c.checkNames(&k)
 	c.checkTenants(&k)
 	c.checkServices(&k)
+	c.checkEnvoy(&k)
+	c.checkKubernetes(&k)
 	for i, origin := range c.CORS.Origins {
 		u, err := url.Parse(origin)
 		k.require(origin == "*" || err == nil && u.Host != "" && origin == u.Scheme+"://"+u.Host,
@@ -76,6 +75,7 @@ func (c *Config) checkPools(k *checker) {
 	for i, pool := range c.Pools {
 		field := fmt.Sprintf("pools[%d]", i)
 		k.require(pool.Name != "", field, "needs a name")
+		k.require(!c.UsesKubernetes() || !strings.Contains(pool.Name, "/"), field+".name", "must have no slash, which marks an InferencePool")
 		k.require(!pools[pool.Name], field+".name", "there is already a pool named %q", pool.Name)
 		k.require(!slices.Contains(pool.Models, ""), field+".models", "has an empty name")
 		pools[pool.Name] = true
