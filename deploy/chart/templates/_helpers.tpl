@@ -1,0 +1,122 @@
+{{- define "headway.labels" -}}
+app.kubernetes.io/name: headway
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/* Takes the root and a role. */}}
+{{- define "headway.selector" -}}
+{{ include "headway.labels" (first .) }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{/* Takes the root and what follows the release's name. */}}
+{{- define "headway.metadata" -}}
+name: {{ print (first .).Release.Name (last .) | quote }}
+namespace: {{ (first .).Release.Namespace | quote }}
+labels: {{- include "headway.labels" (first .) | nindent 2 }}
+{{- end }}
+
+{{- define "headway.roles" }}proxy{{ if .Values.gateway.enabled }} control{{ end }}{{ end }}
+
+{{/* These four are "true" or empty. */}}
+{{- define "headway.runsEnvoy" }}
+{{- if and .Values.gateway.enabled (eq .Values.gateway.dataPlane "envoy") }}true{{ end }}
+{{- end }}
+
+{{/* The picker's port is open to the cluster, and xDS on that port must not be. */}}
+{{- define "headway.needsToken" }}
+{{- if and .Values.picker.enabled (include "headway.runsEnvoy" .) }}true{{ end }}
+{{- end }}
+
+{{- define "headway.readsPools" }}
+{{- $reads := or .Values.gateway.enabled .Values.picker.enabled }}
+{{- range .Values.config.pools }}{{ $reads = or $reads (.pods).inferencePool }}{{ end }}
+{{- if $reads }}true{{ end }}
+{{- end }}
+
+{{- define "headway.readsPods" }}
+{{- $reads := include "headway.readsPools" . }}
+{{- range .Values.config.pools }}{{ $reads = or $reads .pods }}{{ end }}
+{{- if $reads }}true{{ end }}
+{{- end }}
+
+{{- define "headway.config" }}
+{{- $values := .Values }}
+{{- range list "role" "listen" "admin" "stateDir" "kubernetes" }}
+  {{- if hasKey $values.config . }}{{ fail (printf "config.%s is set by the chart" .) }}{{ end }}
+{{- end }}
+{{- range keys (omit ($values.config.envoy | default dict) "tls") }}
+  {{- fail (printf "config.envoy.%s is set by the chart" .) }}
+{{- end }}
+{{- $own := dict "listen" "0.0.0.0:8080" "admin" "0.0.0.0:9090" "stateDir" "/var/lib/headway" }}
+
+{{- $kubernetes := dict "namespace" .Release.Namespace "watch" $values.watch "lease" .Release.Name }}
+{{- $envoy := dict }}
+{{- if $values.gateway.enabled }}
+  {{- $_ := set $kubernetes "gateway" (pick $values.gateway "controllerName" "dataPlane") }}
+  {{- $_ := set $kubernetes.gateway "service" (print .Release.Name "-gateway") }}
+{{- end }}
+{{- if include "headway.runsEnvoy" . }}
+  {{- $envoy = dict "listen" "127.0.0.1:9002" "proxyListen" "0.0.0.0:10000" }}
+{{- end }}
+{{- if $values.picker.enabled }}
+  {{- $_ := set $kubernetes "pickerService" (print .Release.Name "-picker") }}
+  {{- $_ := set $envoy "listen" "0.0.0.0:9002" }}
+  {{- $_ := set $envoy "anonymousPicker" (not (($values.config.envoy).tls).clientCAFile) }}
+  {{- $_ := set $envoy "fallbacks" $values.picker.fallbacks }}
+{{- end }}
+{{- if include "headway.needsToken" . }}{{ $_ := set $envoy "token" "${HEADWAY_ENVOY_TOKEN}" }}{{ end }}
+
+{{- if $envoy }}{{ $_ := set $own "envoy" (merge $envoy ($values.config.envoy | default dict)) }}{{ end }}
+{{- if include "headway.readsPods" . }}
+  {{- $_ := set $own "kubernetes" $kubernetes }}
+{{- else if not $values.config.pools }}
+  {{- fail "there is nothing to serve: set gateway.enabled, picker.enabled or config.pools" }}
+{{- end }}
+{{- toYaml (merge $own (deepCopy $values.config)) }}
+{{- end }}
+
+{{/* The gateway reloads every other key by itself, so only these roll its pods. */}}
+{{- define "headway.restartChecksum" }}
+{{- $config := include "headway.config" . | fromYaml }}
+{{- $envoy := omit ($config.envoy | default dict) "fallbacks" }}
+{{- list $config.kubernetes $envoy ($config.log).format ($config.limits).connections | toJson | sha256sum }}
+{{- end }}
+
+{{/* Templates can parse a duration only by adding it to a date. */}}
+{{- define "headway.gracePeriod" }}
+{{- $start := mustToDate "2006-01-02Z07" "2000-01-01Z" }}
+{{- $end := $start | mustDateModify .Values.config.timeouts.drainDelay | mustDateModify .Values.config.timeouts.drain }}
+{{- sub (unixEpoch $end) (unixEpoch $start) | add 10 }}
+{{- end }}
+
+{{/* What all containers have. */}}
+{{- define "headway.container" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+volumeMounts:
+  - {name: config, mountPath: /etc/headway, readOnly: true}
+  - {name: state, mountPath: /var/lib/headway}
+  {{- range $i, $secret := .Values.mountSecrets }}
+  - {name: secret-{{ $i }}, mountPath: {{ print "/etc/secrets/" $secret | quote }}, readOnly: true}
+  {{- end }}
+{{- end }}
+
+{{/* What those have that read the config. */}}
+{{- define "headway.gatewayContainer" -}}
+image: {{ .Values.image | quote }}
+{{ include "headway.container" . }}
+{{- $env := .Values.env }}
+{{- if include "headway.needsToken" . }}
+  {{- $token := dict "secretKeyRef" (dict "name" (print .Release.Name "-envoy") "key" "token") }}
+  {{- $env = append $env (dict "name" "HEADWAY_ENVOY_TOKEN" "valueFrom" $token) }}
+{{- end }}
+{{- with $env }}
+env: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- with .Values.envFrom }}
+envFrom: {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end }}

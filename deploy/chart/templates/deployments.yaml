@@ -1,0 +1,106 @@
+{{- range $role := include "headway.roles" . | splitList " " }}
+{{- $settings := get $.Values $role }}
+{{- $selector := include "headway.selector" (list $ $role) }}
+{{- $metadata := include "headway.metadata" (list $ (print "-" $role)) }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- $metadata | nindent 2 }}
+automountServiceAccountToken: {{ not (not (include "headway.readsPods" $)) }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- $metadata | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels: {{- $selector | nindent 6 }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- $metadata | nindent 2 }}
+spec:
+  replicas: {{ $settings.replicas | default (($.Values.config.redis).url | empty | ternary 1 2) }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels: {{- $selector | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- $selector | nindent 8 }}
+      annotations:
+        checksum/restart: {{ include "headway.restartChecksum" $ | quote }}
+        {{- with $.Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+    spec:
+      serviceAccountName: {{ $.Release.Name }}-{{ $role }}
+      terminationGracePeriodSeconds: {{ include "headway.gracePeriod" $ }}
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      {{- with $.Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      {{- with $.Values.nodeSelector }}
+      nodeSelector: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with $.Values.tolerations }}
+      tolerations: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- $selector | nindent 14 }}
+      {{- if and (eq $role "proxy") (include "headway.runsEnvoy" $) }}
+      initContainers:
+        - name: envoy-bootstrap
+          args: [envoy-bootstrap, --config, /etc/headway/headway.yaml, --output, /var/lib/headway/envoy.json]
+          {{- include "headway.gatewayContainer" $ | nindent 10 }}
+          resources: {{- toYaml $settings.resources | nindent 12 }}
+        # As a sidecar it is stopped only after the gateway has drained.
+        - name: envoy
+          restartPolicy: Always
+          image: {{ $.Values.envoy.image | quote }}
+          args: [--config-path, /var/lib/headway/envoy.json, --disable-hot-restart, --concurrency, {{ quote $.Values.envoy.workers }}]
+          {{- include "headway.container" $ | nindent 10 }}
+          resources: {{- toYaml $.Values.envoy.resources | nindent 12 }}
+          readinessProbe:
+            tcpSocket: {port: 10000}
+            periodSeconds: 2
+      {{- end }}
+      containers:
+        - name: gateway
+          args: [serve, --config, /etc/headway/headway.yaml, --role, {{ $role }}]
+          {{- include "headway.gatewayContainer" $ | nindent 10 }}
+          resources: {{- toYaml $settings.resources | nindent 12 }}
+          ports:
+            - {name: admin, containerPort: 9090}
+            {{- if eq $role "proxy" }}
+            - {name: client, containerPort: 8080}
+            {{- if $.Values.picker.enabled }}
+            - {name: picker, containerPort: 9002}
+            {{- end }}
+            {{- end }}
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          # Patient, since a restart cuts every stream.
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            timeoutSeconds: 5
+            failureThreshold: 6
+      volumes:
+        - {name: config, configMap: {name: {{ quote $.Release.Name }}}}
+        - {name: state, emptyDir: {}}
+        {{- range $i, $secret := $.Values.mountSecrets }}
+        - {name: secret-{{ $i }}, secret: {secretName: {{ quote $secret }}}}
+        {{- end }}
+{{- end }}

@@ -1,0 +1,81 @@
+{{/* The rules for each watched namespace. Takes the root and a role. */}}
+{{- define "headway.watchRules" }}
+{{- $root := first . }}
+{{- if eq (last .) "proxy" }}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+{{- if include "headway.readsPools" $root }}
+- {apiGroups: [llm-d.ai, inference.networking.x-k8s.io], resources: [inferenceobjectives], verbs: [list, watch]}
+{{- end }}
+{{- if $root.Values.gateway.enabled }}
+- {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
+{{- end }}
+{{- else }}
+- {apiGroups: [gateway.networking.k8s.io], resources: [gateways/status, httproutes/status], verbs: [update]}
+- {apiGroups: [inference.networking.k8s.io], resources: [inferencepools/status], verbs: [update]}
+{{- end }}
+{{- if include "headway.readsPools" $root }}
+- {apiGroups: [inference.networking.k8s.io], resources: [inferencepools], verbs: [list, watch]}
+{{- end }}
+{{- if $root.Values.gateway.enabled }}
+- {apiGroups: [""], resources: [services], verbs: [list, watch]}
+- {apiGroups: [gateway.networking.k8s.io], resources: [gateways, httproutes, referencegrants], verbs: [list, watch]}
+{{- end }}
+{{- end }}
+
+{{- define "headway.clusterRules" }}
+- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+- {apiGroups: [gateway.networking.k8s.io], resources: [gatewayclasses], verbs: [list, watch]}
+{{- if eq . "control" }}
+- {apiGroups: [gateway.networking.k8s.io], resources: [gatewayclasses/status], verbs: [update]}
+{{- end }}
+{{- end }}
+
+{{- define "headway.secretRules" }}
+- {apiGroups: [""], resources: [secrets], verbs: [list, watch]}
+{{- end }}
+
+{{/* A rule cannot limit create to a name. */}}
+{{- define "headway.leaseRules" }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ quote .Release.Name }}], verbs: [get, update]}
+{{- end }}
+
+{{- if include "headway.readsPods" . }}
+{{- range $role := include "headway.roles" . | splitList " " }}
+
+{{- /* Maps a namespace, or "*" for the cluster, to the role's rules there. */}}
+{{- $rules := dict }}
+{{- range has "*" $.Values.watch | ternary (list "*") (append $.Values.watch $.Release.Namespace) }}
+  {{- $_ := set $rules . (include "headway.watchRules" (list $ $role)) }}
+{{- end }}
+{{- if $.Values.gateway.enabled }}
+  {{- $_ := set $rules "*" (print (get $rules "*") (include "headway.clusterRules" $role)) }}
+  {{- range $.Values.gateway.secretNamespaces }}
+    {{- $namespace := tpl . $ }}
+    {{- $_ := set $rules $namespace (print (get $rules $namespace) (include "headway.secretRules" $)) }}
+  {{- end }}
+{{- end }}
+{{- if eq $role "control" }}
+  {{- $_ := set $rules $.Release.Namespace (print (get $rules $.Release.Namespace) (include "headway.leaseRules" $)) }}
+{{- end }}
+
+{{- $name := printf "%s:%s-%s" $.Release.Namespace $.Release.Name $role }}
+{{- range $namespace, $list := $rules }}
+{{- $kind := eq $namespace "*" | ternary "ClusterRole" "Role" }}
+{{- $metadata := dict "name" $name "labels" (include "headway.labels" $ | fromYaml) }}
+{{- if eq $kind "Role" }}{{ $_ := set $metadata "namespace" $namespace }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata: {{- toYaml $metadata | nindent 2 }}
+rules: {{- $list }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata: {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ quote $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $.Release.Name }}-{{ $role }}, namespace: {{ quote $.Release.Namespace }}}
+{{- end }}
+{{- end }}
+{{- end }}
