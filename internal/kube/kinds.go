@@ -1,0 +1,105 @@
+package kube
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	inference "sigs.k8s.io/gateway-api-inference-extension/api/v1"
+	gw "sigs.k8s.io/gateway-api/apis/v1"
+
+	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/kube/plan"
+)
+
+// A kind is one of the cluster's resources.
+type kind struct {
+	group, name, resource string
+	// versions are tried in turn.
+	versions     []string
+	object, list runtime.Object
+	builtIn      bool
+}
+
+var (
+	v1 = []string{"v1"}
+
+	pods           = &kind{"", "Pod", "pods", v1, &corev1.Pod{}, &corev1.PodList{}, true}
+	services       = &kind{"", "Service", "services", v1, &corev1.Service{}, &corev1.ServiceList{}, true}
+	secrets        = &kind{"", "Secret", "secrets", v1, &corev1.Secret{}, &corev1.SecretList{}, true}
+	namespaces     = &kind{"", "Namespace", "namespaces", v1, &corev1.Namespace{}, &corev1.NamespaceList{}, true}
+	endpointSlices = &kind{discoveryv1.GroupName, "EndpointSlice", "endpointslices", v1, &discoveryv1.EndpointSlice{}, &discoveryv1.EndpointSliceList{}, true}
+	classes        = &kind{gw.GroupName, "GatewayClass", "gatewayclasses", v1, &gw.GatewayClass{}, &gw.GatewayClassList{}, false}
+	gateways       = &kind{gw.GroupName, "Gateway", "gateways", v1, &gw.Gateway{}, &gw.GatewayList{}, false}
+	httpRoutes     = &kind{gw.GroupName, "HTTPRoute", "httproutes", v1, &gw.HTTPRoute{}, &gw.HTTPRouteList{}, false}
+	grants         = &kind{gw.GroupName, "ReferenceGrant", "referencegrants", []string{"v1", "v1beta1"}, &gw.ReferenceGrant{}, &gw.ReferenceGrantList{}, false}
+	inferencePools = &kind{inference.GroupName, "InferencePool", "inferencepools", v1, &inference.InferencePool{}, &inference.InferencePoolList{}, false}
+	// v1alpha2 comes first: it shows all that was written through v1, while v1 hides poolRef.
+	objectives    = &kind{"llm-d.ai", "InferenceObjective", "inferenceobjectives", []string{"v1alpha2", "v1"}, &plan.Objective{}, &plan.ObjectiveList{}, false}
+	oldObjectives = &kind{"inference.networking.x-k8s.io", "InferenceObjective", "inferenceobjectives", []string{"v1alpha2"}, &plan.Objective{}, &plan.ObjectiveList{}, false}
+
+	kinds = []*kind{pods, services, secrets, namespaces, endpointSlices, classes, gateways, httpRoutes, grants, inferencePools, objectives, oldObjectives}
+)
+
+func (k *kind) String() string {
+	return schema.GroupResource{Group: k.group, Resource: k.resource}.String()
+}
+
+func (k *kind) optional() bool { return k == objectives || k == oldObjectives }
+
+func newScheme() *runtime.Scheme {
+	scheme := runtime.NewScheme()
+	for _, k := range kinds {
+		for _, version := range k.versions {
+			in := schema.GroupVersion{Group: k.group, Version: version}
+			scheme.AddKnownTypeWithName(in.WithKind(k.name), k.object)
+			scheme.AddKnownTypeWithName(in.WithKind(k.name+"List"), k.list)
+			metav1.AddToGroupVersion(scheme, in)
+		}
+	}
+	return scheme
+}
+
+// A scope is what one watch covers. Without a namespace or a name it covers all.
+type scope struct {
+	kind            *kind
+	namespace, name string
+}
+
+// needsPools reports whether the settings make no sense without the InferencePool CRD.
+func needsPools(s plan.Settings) bool {
+	return s.PickerService != "" || slices.ContainsFunc(s.Pools, func(p config.Pool) bool { return p.Pods.InferencePool != "" })
+}
+
+// scopesFor lists what a role must watch, given the Secrets that listeners name.
+func scopesFor(role string, s plan.Settings, named map[plan.Name]bool) map[scope]bool {
+	scopes := map[scope]bool{}
+	watched := append([]string{s.Namespace}, s.Watch...)
+	if slices.Contains(watched, "*") {
+		watched = []string{metav1.NamespaceAll}
+	}
+	watch := func(needed bool, kinds ...*kind) {
+		for _, namespace := range watched {
+			for _, k := range kinds {
+				if needed {
+					scopes[scope{kind: k, namespace: namespace}] = true
+				}
+			}
+		}
+	}
+	isGateway, serves := s.Gateway.ControllerName != "", role != "control"
+	watch(serves, pods)
+	watch(serves && (isGateway || needsPools(s)), inferencePools, objectives, oldObjectives)
+	watch(serves && isGateway, endpointSlices)
+	watch(isGateway, gateways, httpRoutes, grants, services, inferencePools)
+	if isGateway {
+		scopes[scope{kind: classes}], scopes[scope{kind: namespaces}] = true, true
+	}
+	for name := range named {
+		scopes[scope{secrets, name.Namespace, name.Name}] = true
+	}
+	return scopes
+}
