@@ -74,7 +74,7 @@ type builder struct {
 	ours       map[Name]*gateway
 	ports      map[int][]*listener
 	tablePools map[string]routes.Pool
-	// poolParents has the Gateways whose routes name a pool, and whether any of those routes was accepted.
+	// poolParents has the Gateways whose routes name a pool, and whether any rule that does was accepted.
 	poolParents map[Name]map[Name]bool
 }
 

@@ -20,10 +20,16 @@ func (b *builder) addOwnPools() {
 			b.addFilePool(pool.Name, pool.Pods)
 		}
 	}
+	named := false
 	for name, pool := range b.pools {
 		if b.namesOurPicker(pool) {
+			named = true
 			b.addPool(name.String(), pool)
 		}
+	}
+	// A Gateway's pools need not name a picker.
+	if !named && b.PickerService != "" && b.Gateway.ControllerName == "" {
+		b.note("no InferencePool of namespace %s names Service %s in its endpointPickerRef", b.Namespace, b.PickerService)
 	}
 }
 

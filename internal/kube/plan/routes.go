@@ -99,9 +99,9 @@ func (b *builder) attach(r *route, g *gateway, ref gw.ParentReference) *fault {
 	case !selected:
 		return faultf(gw.RouteReasonNoMatchingParent, "Gateway %s has no listener with that sectionName and port", NameOf(g))
 	case !allowed:
-		return faultf(gw.RouteReasonNotAllowedByListeners, "No such listener of Gateway %s allows HTTPRoutes of namespace %s", NameOf(g), r.Namespace)
+		return faultf(gw.RouteReasonNotAllowedByListeners, "No listener that the parentRef selects in Gateway %s allows HTTPRoutes of namespace %s", NameOf(g), r.Namespace)
 	case !joined:
-		return faultf(gw.RouteReasonNoMatchingListenerHostname, "No such listener of Gateway %s shares a hostname with the route", NameOf(g))
+		return faultf(gw.RouteReasonNoMatchingListenerHostname, "No listener that the parentRef selects in Gateway %s shares a hostname with the route", NameOf(g))
 	}
 	return nil
 }
@@ -134,8 +134,9 @@ func intersect(a, b string) (string, bool) {
 	return a, routes.Covers(b, a)
 }
 
-func (b *builder) adoptPools(r *route, gateway Name, accepted bool) {
+func (b *builder) adoptPools(r *route, gateway Name, routeAccepted bool) {
 	for _, rule := range r.rules {
+		accepted := routeAccepted && rule.unsupported == ""
 		for _, t := range rule.targets {
 			if t.pool == nil {
 				continue
@@ -158,7 +159,7 @@ func (b *builder) reportPool(pool *inference.InferencePool) {
 	for _, name := range slices.SortedFunc(maps.Keys(parents), func(x, y Name) int { return strings.Compare(x.String(), y.String()) }) {
 		refused := b.unsupportedPool(pool)
 		if refused == nil && !parents[name] {
-			refused = faultf(inference.InferencePoolReasonHTTPRouteNotAccepted, "The Gateway has accepted none of the HTTPRoutes that name this pool")
+			refused = faultf(inference.InferencePoolReasonHTTPRouteNotAccepted, "The Gateway has accepted no HTTPRoute rule that names this pool")
 		}
 		_, unresolved := b.pickerOf(pool)
 		wanted.parents = append(wanted.parents, inference.ParentStatus{
