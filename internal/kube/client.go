@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"reflect"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/util/connrotation"
@@ -103,6 +105,16 @@ func (c *client) list(ctx context.Context, s scope, version string) (runtime.Obj
 			return all, err
 		}
 	}
+}
+
+// watch fails where client-go hides a call that timed out or was cut off behind a watch that is empty.
+func (c *client) watch(ctx context.Context, s scope, version string, options metav1.ListOptions) (watch.Interface, error) {
+	options.Watch = true
+	events, err := c.read(s, version, options).Watch(ctx)
+	if reflect.TypeOf(events) == reflect.TypeOf(watch.NewEmptyWatch()) {
+		return nil, errors.New("a watch got no answer")
+	}
+	return events, err
 }
 
 // updateStatus returns the object's new resourceVersion.

@@ -104,6 +104,13 @@ func (e *election) Create(ctx context.Context, record resourcelock.LeaderElectio
 }
 
 func (e *election) Update(ctx context.Context, record resourcelock.LeaderElectionRecord) error {
+	// The elector reads the Lease before it releases it, but does not look at who holds it by then.
+	e.mu.Lock()
+	lost := e.holder != e.Identity()
+	e.mu.Unlock()
+	if lost && record.HolderIdentity == "" {
+		return nil
+	}
 	return e.observe("update", &record, e.LeaseLock.Update(ctx, record))
 }
 

@@ -32,7 +32,10 @@ func settingsOf(c *config.Config, namespace string) plan.Settings {
 	}
 	s.Address, _, _ = net.SplitHostPort(listen)
 	if ip, _ := netip.ParseAddr(s.Address); s.Address == "" || ip.IsUnspecified() {
-		s.Address, _ = os.Hostname() // Without one, Gateways say that they have no address.
+		// Without an address Gateways say so. The role control does not know where the proxies are.
+		if s.Address = ""; c.Role != "control" {
+			s.Address, _ = os.Hostname()
+		}
 	}
 	return s
 }

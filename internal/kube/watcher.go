@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -24,10 +25,18 @@ type watcher struct {
 	listed  bool
 	// refusedSince is when listing began to be refused.
 	refusedSince time.Time
+	// endWatch frees the last watch's deadline.
+	endWatch context.CancelFunc
+	// listing is held by a list call, which the reflector leaves behind when it is stopped.
+	listing sync.Mutex
 }
 
 func (w *watcher) run(ctx context.Context) {
-	defer w.cluster.health.leave(w)
+	defer func() {
+		w.listing.Lock()
+		defer w.listing.Unlock()
+		w.cluster.health.leave(w)
+	}()
 	pace := w.cluster.pace
 	first := wait.Backoff{Duration: pace.firstRetry, Cap: pace.lastRetry, Factor: 2, Jitter: 0.2, Steps: math.MaxInt32}
 	if w.kind.optional() {
@@ -49,6 +58,8 @@ func (w *watcher) run(ctx context.Context) {
 func (w *watcher) IsWatchListSemanticsUnSupported() bool { return true }
 
 func (w *watcher) list(ctx context.Context, _ metav1.ListOptions) (list runtime.Object, err error) {
+	w.listing.Lock()
+	defer w.listing.Unlock()
 	for _, w.version = range w.kind.versions {
 		if list, err = w.cluster.client.list(ctx, w.scope, w.version); !apierrors.IsNotFound(err) {
 			break
@@ -63,8 +74,13 @@ func (w *watcher) list(ctx context.Context, _ metav1.ListOptions) (list runtime.
 }
 
 func (w *watcher) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
-	options.Watch = true
-	events, err := w.cluster.client.read(w.scope, w.version, options).Watch(ctx)
+	if w.endWatch != nil {
+		w.endWatch()
+	}
+	// A server that hangs does not keep to the timeout that it is sent.
+	bounded, end := context.WithTimeout(ctx, time.Duration(*options.TimeoutSeconds)*time.Second+time.Minute)
+	w.endWatch = end
+	events, err := w.cluster.client.watch(bounded, w.scope, w.version, options)
 	if err == nil {
 		w.cluster.health.report(w, trouble{})
 	} else if ctx.Err() == nil {
@@ -86,7 +102,7 @@ func (w *watcher) failed(verb string, err error) trouble {
 		}
 	}
 	switch {
-	case t.level == refusal && w.kind.optional() && (apierrors.IsNotFound(err) || apierrors.IsForbidden(err)):
+	case t.level == refusal && w.kind.optional() && apierrors.IsNotFound(err):
 		t.level = fine
 	case t.level == refusal && (w.kind == secrets || w.kind.optional()):
 		t.level = remark
