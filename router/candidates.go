@@ -51,7 +51,7 @@ func (r *Router) candidates(q *Request) []*Replica {
 // those whose state it holds.
 func (p *Replica) Takes(q *Request) bool {
 	return p.up && !p.removed && (!p.draining || q.Owner != nil) && q.Needs&^p.offer.Features == 0 &&
-		!slices.Contains(q.Tried, p) && (q.TooLongFor == nil || p.outreaches(q.TooLongFor))
+		(q.Among == nil || q.Among[p]) && !slices.Contains(q.Tried, p) && (q.TooLongFor == nil || p.outreaches(q.TooLongFor))
 }
 
 func (p *Replica) outreaches(other *Replica) bool {
@@ -62,7 +62,8 @@ func (r *Router) serving(target Target) []*Replica {
 	if listed := r.byTarget[target]; len(listed) > 0 {
 		return listed
 	}
-	return r.byTarget[Target{Standby: target.Standby}]
+	target.Model = ""
+	return r.byTarget[target]
 }
 
 // Pool returns a name that is the same for targets whose requests compete for the same replicas.

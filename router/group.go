@@ -27,8 +27,7 @@ func (r *Router) regroup() {
 	for _, replica := range r.replicas {
 		r.byName[replica.name] = replica
 		r.join(replica, old)
-		for _, model := range replica.offer.names() {
-			target := Target{model, replica.offer.Standby}
+		for _, target := range replica.offer.targets() {
 			r.byTarget[target] = append(r.byTarget[target], replica)
 			if first, own := r.byTarget[target][0].pool.rivals(), replica.pool.rivals(); first != own {
 				own.rival = first

@@ -59,6 +59,16 @@ func (r *Router) Pick(now time.Time, q *Request) (*Lease, error) {
 	return l, nil
 }
 
+// Assign gives a lease on a replica that someone else has chosen, such as a proxy that has retried the request.
+// When that was is not known, so its times teach nothing.
+func (r *Router) Assign(now time.Time, q *Request, p *Replica) *Lease {
+	c := r.newChoice(r.seconds(now), q, []*Replica{p})
+	l := r.lease(&c, p, r.explain(&c, []*Replica{p}, p))
+	l.load.HadRoom = false
+	r.open(l, q.Prefix, c.bestCached)
+	return l
+}
+
 // Measure is for a request that joins a queue. It sets its Uncached, Expected and Burden, and its error is
 // one that Pick would give.
 func (r *Router) Measure(now time.Time, q *Request) error {

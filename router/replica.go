@@ -18,6 +18,8 @@ type Offer struct {
 	// Standby, if set, names its group of standby replicas. They get the requests that ask for the group,
 	// and those for models that no other replica has.
 	Standby string
+	// Pools are the names by which a Target can ask for it and its like.
+	Pools []string
 	// Features are what its engine can do.
 	Features Features
 	// ContextTokens is the longest request that it takes.
@@ -36,6 +38,17 @@ func (o *Offer) names() []string {
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
+}
+
+// targets returns those that ask for it by a model.
+func (o *Offer) targets() (targets []Target) {
+	for _, model := range o.names() {
+		targets = append(targets, Target{Model: model, Standby: o.Standby})
+		for _, pool := range o.Pools {
+			targets = append(targets, Target{Model: model, Pool: pool})
+		}
+	}
+	return targets
 }
 
 // A Replica is one running engine.

@@ -13,6 +13,8 @@ type Target struct {
 	Model string
 	// Standby, if set, asks for that group of standby replicas in place of the usual ones.
 	Standby string
+	// Pool, if set, asks for the replicas that list it among their Pools, standby or not. Standby is then empty.
+	Pool string
 }
 
 // Features are abilities that only some engines have.
@@ -51,6 +53,8 @@ type Request struct {
 	Displaces bool
 	// Owner, if set, is the replica that holds the request's state, and so the only candidate.
 	Owner *Replica
+	// Among, unless it is nil, holds the only replicas that may get it.
+	Among map[*Replica]bool
 	// Tried lists replicas that must not get it again.
 	Tried []*Replica
 	// TooLongFor, if set, has refused the request for its length. Only a longer context may get it again.

@@ -144,7 +144,7 @@ func (r *Router) Remove(replica *Replica) {
 func (r *Router) SetOffer(replica *Replica, offer Offer) {
 	old := replica.offer
 	replica.offer = offer
-	if !slices.Equal(old.Models, offer.Models) || !slices.Equal(old.names(), offer.names()) || old.Standby != offer.Standby {
+	if !slices.Equal(old.Models, offer.Models) || !slices.Equal(old.targets(), offer.targets()) || old.Standby != offer.Standby {
 		r.regroup()
 	}
 }

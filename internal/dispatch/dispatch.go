@@ -164,16 +164,19 @@ func (d *Dispatcher) pick(now time.Time, t *Ticket) bool {
 	if errors.Is(err, router.ErrBusy) {
 		return false
 	}
-	if t.Lease, t.Err = lease, err; lease == nil {
-		return true
+	if t.Err = err; lease != nil {
+		d.grant(t, lease)
 	}
+	return true
+}
+
+func (d *Dispatcher) grant(t *Ticket, lease *router.Lease) {
 	d.serial++
-	t.leaseID, t.admitted, t.begun = d.serial, true, false
+	t.Lease, t.leaseID, t.admitted, t.begun = lease, d.serial, true, false
 	d.leased[t.leaseID] = t
 	t.charged = t.flow.advance(lease.Work())
 	d.noteLease(t)
 	d.tell(Event{Kind: Sent, Lease: t.leaseID, Replica: lease.Replica().Name(), Load: lease.Load(), Prefix: t.Prefix})
-	return true
 }
 
 // Begin says that the answer is about to reach the client. If it starts with a real token, that is the

@@ -52,6 +52,18 @@ func (d *Dispatcher) Requeue(t *Ticket) {
 	d.Update(func(now time.Time, _ *router.Router) { d.endAttempt(now, t, router.Abandoned, router.Usage{}) })
 }
 
+// Move ends the ticket's attempt, and gives it a lease on the replica that another proxy has sent it on to.
+// It reports false, and does nothing, if there is no replica of that name.
+func (d *Dispatcher) Move(t *Ticket, ending router.Ending, name string) (moved bool) {
+	d.Update(func(now time.Time, r *router.Router) {
+		if moved = r.Find(name) != nil; moved {
+			d.endAttempt(now, t, ending, router.Usage{})
+			d.grant(t, r.Assign(now, &t.Request, r.Find(name)))
+		}
+	})
+	return moved
+}
+
 func (d *Dispatcher) blameSuspects(now time.Time, t *Ticket) {
 	for _, replica := range t.suspects {
 		d.router.Blame(now, replica)
