@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"sync/atomic"
 	"time"
 
 	"github.com/headway-gateway/headway/internal/upstream"
@@ -23,21 +24,29 @@ type Client struct {
 	root string
 	key  string
 	http *http.Client
+	// reached is where its last connection led.
+	reached atomic.Pointer[string]
 }
 
 // NewClient returns a client that sends the key, if there is one, with every call.
 func NewClient(target upstream.Target) *Client {
-	return &Client{root: target.URL(), key: target.Key, http: &http.Client{
+	c := &Client{root: target.URL(), key: target.Key}
+	c.http = &http.Client{
 		Transport: &http.Transport{
 			// The URL's host may be a name for many replicas.
 			DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
-				return new(net.Dialer).DialContext(ctx, network, target.HostPort)
+				conn, err := new(net.Dialer).DialContext(ctx, network, target.HostPort)
+				if err == nil {
+					c.reached.Store(new(conn.RemoteAddr().String()))
+				}
+				return conn, err
 			},
 			TLSClientConfig: target.TLS.Clone(), MaxResponseHeaderBytes: 64 << 10, DisableCompression: true, IdleConnTimeout: time.Minute,
 		},
 		// The key is for this backend alone.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}}
+	}
+	return c
 }
 
 // Close closes idle connections.

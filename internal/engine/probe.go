@@ -56,6 +56,8 @@ type Info struct {
 	Unlisted, Locked bool
 	// Slots and SlotTokens are llama.cpp's number of parallel requests and the context of each.
 	Slots, SlotTokens int
+	// Address is the IP and port at which it answered.
+	Address string
 
 	lacksHealth bool
 	unsure      bool // a call failed during detection, so it is to be done again
@@ -81,6 +83,7 @@ func (c *Client) Probe(ctx context.Context, last Info) (Info, error) {
 	case info.Kind == "" || info.unsure:
 		c.detect(ctx, owner, &info)
 	}
+	info.Address = *c.reached.Load()
 	return info, nil
 }
 

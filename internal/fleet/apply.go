@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/routes"
 	"github.com/headway-gateway/headway/internal/tenant"
 	"github.com/headway-gateway/headway/router"
 )
@@ -17,8 +19,9 @@ import (
 type change struct {
 	config  *config.Config
 	tenants *tenant.Directory
-	set     []contact         // backends that are new, or are now reached another way
-	moved   map[string]string // backends' new pools
+	routes  *routes.Table
+	set     []contact             // backends that are new, or are now reached another way
+	moved   map[string]membership // backends' new pools
 	drop    []string
 	// lenient takes in an engine that some tenant cannot use, where there is nobody to refuse it to.
 	lenient bool
@@ -29,7 +32,7 @@ type change struct {
 func (f *Fleet) Apply(c *config.Config) error {
 	f.changing.Lock()
 	defer f.changing.Unlock()
-	err := f.apply(change{config: c, tenants: f.Table().Tenants.With(c.Tenants)})
+	err := f.apply(change{config: c, tenants: f.Table().Tenants.With(c.Tenants), routes: f.Table().Routes})
 	if unknown := f.Table().unknownNames(); err == nil && len(unknown) > 0 {
 		f.Log.Warn("the configuration names models that no replica lists now", "models", strings.Join(unknown, ","))
 	}
@@ -41,8 +44,9 @@ func (f *Fleet) apply(ch change) error {
 	if err != nil {
 		return err
 	}
+	wanted = f.listPods(wanted, ch.config, ch.routes.Pools)
 	listed := map[string]bool{}
-	ch.moved = map[string]string{}
+	ch.moved = map[string]membership{}
 	f.mu.Lock()
 	for _, w := range wanted {
 		name := w.target.Name()
@@ -50,9 +54,9 @@ func (f *Fleet) apply(ch change) error {
 		switch b := f.byName[name]; {
 		case b == nil && f.listed[name]:
 		case b == nil || !b.link.Target.Equal(w.target):
-			ch.set = append(ch.set, contact{pool: w.pool, link: newLink(w.target)})
-		case b.pool != w.pool:
-			ch.moved[name] = w.pool
+			ch.set = append(ch.set, contact{membership: w.membership, link: newLink(w.target)})
+		case b.pool != w.pool || !slices.Equal(b.podPools, w.podPools):
+			ch.moved[name] = w.membership
 		}
 	}
 	f.mu.Unlock()
@@ -61,7 +65,7 @@ func (f *Fleet) apply(ch change) error {
 			ch.drop = append(ch.drop, name)
 		}
 	}
-	if len(ch.set)+len(ch.drop) > 0 || ch.config != f.Table().Config {
+	if len(ch.set)+len(ch.drop) > 0 || ch.config != f.Table().Config || ch.routes != f.Table().Routes {
 		f.meet(ch.set, ch.config)
 		if err := f.commit(ch); err != nil {
 			return err
@@ -96,18 +100,21 @@ func (f *Fleet) commit(ch change) error {
 		}
 		return err
 	}
-	f.config, f.tenants = ch.config, ch.tenants
+	f.config, f.tenants, f.routes = ch.config, ch.tenants, ch.routes
 	var started []*watcher
 	var old *Table
 	// The table changes under the dispatcher's lock, so that whoever gets a lease finds its replica there.
 	f.Dispatcher.Update(func(now time.Time, r *router.Router) {
 		r.Together(func() { started = f.rearrange(now, r, ch) })
+		for _, b := range f.byName {
+			f.updateDraining(r, b)
+		}
 		old = f.table.Swap(f.newTable())
 	})
 	f.watchers.Add(len(started))
 	f.mu.Unlock()
 
-	f.forgetSince(old)
+	f.follow(old)
 	for _, w := range started {
 		w.logChange()
 		go func() {
@@ -138,8 +145,8 @@ func (f *Fleet) rearrange(now time.Time, r *router.Router, ch change) (started [
 		}
 	}
 	for name, b := range f.byName {
-		if pool, moved := ch.moved[name]; moved {
-			b.pool = pool
+		if pools, moved := ch.moved[name]; moved {
+			b.membership = pools
 		}
 		r.SetOffer(b.replica, b.offer(f.config))
 	}
@@ -165,7 +172,7 @@ func (f *Fleet) check(ch change) error {
 }
 
 func (f *Fleet) adopt(now time.Time, r *router.Router, k contact) *watcher {
-	b := &Backend{name: k.link.Target.Name(), contact: k}
+	b := &Backend{name: k.link.Target.Name(), added: now, contact: k}
 	b.replica = r.Add(b.name)
 	r.SetOffer(b.replica, b.offer(f.config))
 	r.Report(now, b.replica, k.metrics.Report)

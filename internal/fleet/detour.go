@@ -43,16 +43,6 @@ func draw(split map[string]int) (chosen string) {
 	return chosen
 }
 
-// Sibling returns a further model that the name stands for, when no replica of those tried is up.
-func (t *Table) Sibling(name string, tried []router.Target) (router.Target, bool) {
-	for _, model := range modelsFor(t.Config, t.Unalias(name)) {
-		if target := (router.Target{Model: model}); t.known[model] && !slices.Contains(tried, target) {
-			return target, true
-		}
-	}
-	return router.Target{}, false
-}
-
 // MayMean reports whether a request for the name could have gone to the model.
 func (t *Table) MayMean(name, model string) bool {
 	return slices.ContainsFunc(modelsFor(t.Config, t.Unalias(name)), func(meant string) bool {

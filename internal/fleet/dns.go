@@ -13,7 +13,7 @@ import (
 
 // A listing is a backend that the configuration calls for.
 type listing struct {
-	pool   string
+	membership
 	target upstream.Target
 }
 
@@ -30,7 +30,7 @@ func (f *Fleet) FollowDNS() {
 		for sleep(f.ctx, probesPerLookUp*f.Table().Config.Health.Interval) {
 			f.changing.Lock()
 			if table := f.Table(); len(f.resolved) > 0 {
-				if err := f.apply(change{config: table.Config, tenants: table.Tenants, lenient: true}); err != nil && f.ctx.Err() == nil {
+				if err := f.apply(change{config: table.Config, tenants: table.Tenants, routes: table.Routes, lenient: true}); err != nil && f.ctx.Err() == nil {
 					f.Log.Warn("cannot follow DNS", "cause", err)
 				}
 			}
@@ -48,9 +48,9 @@ func (f *Fleet) list(c *config.Config) (all []listing, resolved map[string]resol
 			if err != nil {
 				return nil, nil, err
 			} else if backend.DNS {
-				named = append(named, listing{pool.Name, target})
+				named = append(named, listing{membership{pool: pool.Name}, target})
 			} else {
-				all = append(all, listing{pool.Name, target})
+				all = append(all, listing{membership{pool: pool.Name}, target})
 			}
 		}
 	}

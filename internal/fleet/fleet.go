@@ -16,6 +16,7 @@ import (
 	"github.com/headway-gateway/headway/config"
 	"github.com/headway-gateway/headway/internal/dispatch"
 	"github.com/headway-gateway/headway/internal/engine"
+	"github.com/headway-gateway/headway/internal/routes"
 	"github.com/headway-gateway/headway/internal/tenant"
 	"github.com/headway-gateway/headway/internal/upstream"
 	"github.com/headway-gateway/headway/router"
@@ -56,6 +57,8 @@ type Fleet struct {
 	ctx      context.Context
 	stop     context.CancelFunc
 	watchers sync.WaitGroup
+	// Each holds at most one signal.
+	rediscovered, changed chan struct{}
 
 	changing sync.Mutex // held through a whole change of backends, which may wait on the network
 	listed   map[string]bool
@@ -65,25 +68,36 @@ type Fleet struct {
 	config   *config.Config
 	tenants  *tenant.Directory
 	backends []*Backend
-	byName   map[string]*Backend   // those that have not been removed
-	retiring map[string][]*Backend // those that have, and still have requests
-	stale    bool                  // the table lags behind the backends
+	byName   map[string]*Backend      // those that have not been removed
+	retiring map[string][]*Backend    // those that have, and still have requests
+	routes   *routes.Table            // in force
+	found    *routes.Table            // the latest, or nil
+	members  map[string]routes.Member // of the latest, by address
+	stale    bool                     // the table lags behind the backends
 }
 
 // A Backend is a replica and what is known of it.
 type Backend struct {
 	name    string
 	replica *router.Replica
+	added   time.Time
 	remove  context.CancelFunc
 
 	// Guarded by the fleet's lock.
 	contact
-	removed bool
+	pod              routes.Member // zero unless it has podPools
+	removed, drained bool
+}
+
+// A membership is the pool that labels a backend, and all the discovered ones that it is in.
+type membership struct {
+	pool     string
+	podPools []string
 }
 
 // A contact is a way to reach a backend, and what came of the last try.
 type contact struct {
-	pool    string
+	membership
 	link    *Link
 	info    engine.Info
 	metrics engine.Metrics
@@ -92,7 +106,8 @@ type contact struct {
 
 // New returns a fleet with no backends, until Apply.
 func New(options Options) *Fleet {
-	f := &Fleet{Options: options, config: new(config.Default()), tenants: new(tenant.Directory), stale: true}
+	f := &Fleet{Options: options, config: new(config.Default()), tenants: new(tenant.Directory), routes: noRoutes, stale: true}
+	f.rediscovered, f.changed = make(chan struct{}, 1), make(chan struct{}, 1)
 	f.byName, f.retiring = map[string]*Backend{}, map[string][]*Backend{}
 	f.ctx, f.stop = context.WithCancel(context.Background())
 	f.publish()
@@ -132,9 +147,9 @@ func (f *Fleet) Add(pool string, backend config.Backend) (Status, error) {
 	} else if f.Table().Owner(target.Name()) != nil {
 		return Status{}, fmt.Errorf("%s %w", target.Name(), ErrExists)
 	}
-	added := []contact{{pool: pool, link: newLink(target)}}
+	added := []contact{{membership: membership{pool: pool}, link: newLink(target)}}
 	f.meet(added, table.Config)
-	if err := f.commit(change{config: table.Config, tenants: table.Tenants, set: added}); err != nil {
+	if err := f.commit(change{config: table.Config, tenants: table.Tenants, routes: table.Routes, set: added}); err != nil {
 		return Status{}, err
 	}
 	return f.StatusOf(target.Name())
@@ -149,7 +164,7 @@ func (f *Fleet) Remove(name string) (Status, error) {
 		return Status{}, err
 	}
 	table := f.Table()
-	err = f.commit(change{config: table.Config, tenants: table.Tenants, drop: []string{b.name}})
+	err = f.commit(change{config: table.Config, tenants: table.Tenants, routes: table.Routes, drop: []string{b.name}})
 	return f.statusOf(b), err
 }
 
@@ -159,7 +174,10 @@ func (f *Fleet) SetDraining(name string, draining bool) (Status, error) {
 	if err != nil {
 		return Status{}, err
 	}
-	f.Dispatcher.Update(func(_ time.Time, r *router.Router) { r.SetDraining(b.replica, draining) })
+	f.mu.Lock()
+	b.drained = draining
+	f.Dispatcher.Update(func(_ time.Time, r *router.Router) { f.updateDraining(r, b) })
+	f.mu.Unlock()
 	f.Log.Info("replica's drain set", "replica", b.name, "draining", draining)
 	return f.statusOf(b), nil
 }

@@ -25,6 +25,7 @@ type Status struct {
 	Name    string      `json:"name"`
 	URL     string      `json:"url"`
 	Pool    string      `json:"pool"`
+	Pod     string      `json:"pod,omitempty"`
 	Engine  engine.Kind `json:"engine,omitempty"`
 	State   State       `json:"state"`
 	Problem string      `json:"problem,omitempty"`
@@ -39,6 +40,8 @@ type Status struct {
 	PeersInFlight   int      `json:"peersInFlight,omitempty"`
 	KVUsage         *float64 `json:"kvUsage,omitempty"`
 	PredictionError *float64 `json:"predictionError,omitempty"`
+
+	podPools []string
 }
 
 // PoolStatus sums up a pool's replicas.
@@ -53,11 +56,16 @@ type PoolStatus struct {
 	PredictionError *float64 `json:"predictionError,omitempty"`
 }
 
-// Pools sums up the statuses: the configured pools, and any other that still has a replica.
+// Pools sums up the statuses: the configured and discovered pools, and any other that still has a replica.
 func (t *Table) Pools(replicas []Status) []PoolStatus {
 	var names []string
 	for _, pool := range t.Config.Pools {
 		names = append(names, pool.Name)
+	}
+	for _, pool := range t.Routes.Pools {
+		if !slices.Contains(names, pool.Name) {
+			names = append(names, pool.Name)
+		}
 	}
 	for _, s := range replicas {
 		if !slices.Contains(names, s.Pool) {
@@ -66,7 +74,9 @@ func (t *Table) Pools(replicas []Status) []PoolStatus {
 	}
 	pools := make([]PoolStatus, len(names))
 	for i, name := range names {
-		pools[i] = sumUp(poolNamed(t.Config, name), slices.DeleteFunc(slices.Clone(replicas), func(s Status) bool { return s.Pool != name }))
+		pools[i] = sumUp(poolNamed(t.Config, name), slices.DeleteFunc(slices.Clone(replicas), func(s Status) bool {
+			return s.Pool != name && !slices.Contains(s.podPools, name)
+		}))
 		pools[i].Name = name
 	}
 	return pools
@@ -120,10 +130,10 @@ func (f *Fleet) statusOf(b *Backend) Status {
 		}
 	}
 	s := Status{
-		Name: b.name, URL: b.link.Target.URL(), Pool: b.pool, Engine: b.info.Kind, State: Ready,
+		Name: b.name, URL: b.link.Target.URL(), Pool: b.pool, Pod: b.pod.Pod, Engine: b.info.Kind, State: Ready,
 		Hints: engine.Hints(b.info, b.metrics), Models: append([]string{}, modelIDs(b.info.Models)...),
 		ContextTokens: offer.ContextTokens, CacheTokens: offer.CacheTokens, Slots: offer.Slots,
-		InFlight: live.InFlight, PeersInFlight: live.Mirrored,
+		InFlight: live.InFlight, PeersInFlight: live.Mirrored, podPools: b.podPools,
 	}
 	if b.info.Unlisted {
 		s.Models = append(s.Models, offer.Models...)
@@ -135,6 +145,8 @@ func (f *Fleet) statusOf(b *Backend) Status {
 		s.PredictionError = &live.PredictionError
 	}
 	switch {
+	case live.Draining && !b.removed && !b.drained && !b.pod.Terminating:
+		s.State, s.Problem = Down, "its pod is not ready"
 	case b.removed || live.Draining && live.InFlight > 0:
 		s.State = Draining
 	case live.Draining:

@@ -88,6 +88,7 @@ func (w *watcher) probe() time.Duration {
 
 func (w *watcher) setUp(up bool) {
 	w.Dispatcher.Update(func(now time.Time, r *router.Router) { r.SetUp(now, w.backend.replica, up) })
+	w.announce()
 }
 
 // record keeps the last good Info through failures, so that a model whose replicas are down is still known.
@@ -187,7 +188,7 @@ func (w *watcher) logChange() {
 
 func (k *contact) offer(c *config.Config) router.Offer {
 	offer := router.Offer{
-		Standby: standbyGroup(c, k.pool), Features: k.info.Kind.Features(),
+		Standby: standbyGroup(c, k.pool), Pools: k.podPools, Features: k.info.Kind.Features(),
 		ContextTokens: k.info.SlotTokens, CacheTokens: k.metrics.CacheTokens, Slots: k.info.Slots,
 	}
 	for _, model := range k.info.Models {

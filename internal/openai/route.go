@@ -1,7 +1,9 @@
 package openai
 
 import (
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -72,6 +74,11 @@ func FindRoute(method, path string) (route *Route, responseID string, err *Error
 		}
 	}
 	return nil, "", Errorf(http.StatusNotFound, "unknown_route", "The gateway has no route %.200q. Its API is under /v1.", path)
+}
+
+// PathPattern returns a regular expression for the paths that FindRoute knows, for a proxy that cannot call it.
+func PathPattern() string {
+	return strings.Join(slices.Sorted(maps.Keys(posts)), "|") + `|/v1/responses/[\w=-]+(/cancel|/input_items)?`
 }
 
 func allow(method, path string, allowed bool) *Error {

@@ -26,6 +26,11 @@ func CompareHosts(a, b string) int {
 	return cmp.Or(reach(a)-reach(b), len(b)-len(a), strings.Compare(a, b))
 }
 
+// Pool returns the pool of that name, or nil.
+func (t *Table) Pool(name string) *Pool {
+	return find(t.Pools, func(p *Pool) bool { return p.Name == name })
+}
+
 // Port returns the port of that number, or nil.
 func (t *Table) Port(number int) *Port {
 	return find(t.Ports, func(p *Port) bool { return p.Number == number })

@@ -65,6 +65,8 @@ type Request struct {
 	Deadline time.Time
 	// AtMostOnce takes a new connection, since a stale one leaves it open whether the request arrived.
 	AtMostOnce bool
+	// HeadOnly says that the reply has no body, whatever its head announces.
+	HeadOnly bool
 }
 
 // Do sends the request and reads the reply's head. The reply must be closed. Ending ctx closes the

@@ -45,7 +45,7 @@ func (r *Reply) exchange(ctx context.Context, request Request) error {
 		// A backend that refuses a request may answer and close without reading all of it.
 		r.SetDeadline(time.Now().Add(100 * time.Millisecond))
 	}
-	if err := r.readHead(); err != nil {
+	if err := r.readHead(request.HeadOnly); err != nil {
 		if sendErr != nil {
 			return SendError{sendErr}
 		}
@@ -55,7 +55,7 @@ func (r *Reply) exchange(ctx context.Context, request Request) error {
 	return nil
 }
 
-func (r *Reply) readHead() error {
+func (r *Reply) readHead(headOnly bool) error {
 	for range maxInterim {
 		r.headText = r.headText[:0]
 		for size := 0; size == 0; {
@@ -74,6 +74,9 @@ func (r *Reply) readHead() error {
 		}
 		if err := r.parse(r.headText); err != nil {
 			return err
+		}
+		if headOnly {
+			r.Length, r.chunked = 0, false
 		}
 		if r.Status >= 200 {
 			r.decoder = newDecoder(&r.Head)

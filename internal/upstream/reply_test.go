@@ -22,7 +22,7 @@ func (d dribble) Read(p []byte) (int, error) { return d.text.Read(p[:min(len(p),
 
 func read(wire string, piece int) (r *Reply, body []byte, err error) {
 	r = &Reply{conn: dribble{text: strings.NewReader(wire), piece: piece}}
-	for err = r.readHead(); err == nil; {
+	for err = r.readHead(false); err == nil; {
 		var data []byte
 		data, err = r.Next()
 		body = append(body, data...)

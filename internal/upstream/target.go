@@ -1,6 +1,7 @@
 package upstream
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/tls"
 	"crypto/x509"
@@ -19,6 +20,8 @@ import (
 type Target struct {
 	// TLS is nil for http.
 	TLS *tls.Config
+	// CA has its certificate authorities as PEM, unless they are the system's.
+	CA []byte
 	// Key, if set, replaces the client's own.
 	Key string
 	// Host is for the Host header, and HostPort for dialling.
@@ -43,8 +46,8 @@ func NewTarget(rawURL, key, caFile string) (Target, error) {
 	if t.TLS == nil {
 		return t, errors.New("a CA file needs an https:// URL")
 	}
-	pem, err := os.ReadFile(caFile)
-	if t.TLS.RootCAs = x509.NewCertPool(); err == nil && !t.TLS.RootCAs.AppendCertsFromPEM(pem) {
+	t.CA, err = os.ReadFile(caFile)
+	if t.TLS.RootCAs = x509.NewCertPool(); err == nil && !t.TLS.RootCAs.AppendCertsFromPEM(t.CA) {
 		err = fmt.Errorf("%s holds no PEM certificate", caFile)
 	}
 	return t, err
@@ -78,7 +81,7 @@ func parseURL(raw string) (Target, error) {
 
 // Equal reports whether both reach the same backend in the same way.
 func (t Target) Equal(other Target) bool {
-	return t.HostPort == other.HostPort && t.URL() == other.URL() && t.Key == other.Key && (t.TLS == nil || t.TLS.RootCAs.Equal(other.TLS.RootCAs))
+	return t.HostPort == other.HostPort && t.URL() == other.URL() && t.Key == other.Key && bytes.Equal(t.CA, other.CA)
 }
 
 // Name identifies the backend in headers, metrics and logs.
