@@ -53,15 +53,9 @@ var (
 
 // attempt sends the request to its leased replica and relays the answer.
 func (x *exchange) attempt(ctx context.Context) (failed *failure) {
-	a := attempt{exchange: x, ctx: ctx, lease: x.ticket.Lease, sentAt: time.Now(), atMostOnce: x.request.Background}
-	a.endpoint = x.Table().Endpoint(a.lease.Replica())
+	a := x.newAttempt(ctx)
 	a.noteStart()
 	defer func() { a.noteEnd(failed) }()
-
-	a.waitingFor, a.patience = "timeouts.response", x.config.Timeouts.Response
-	if x.ticket.Streamed {
-		a.waitingFor, a.patience = "timeouts.firstToken", x.config.Timeouts.FirstToken
-	}
 	if x.ticket.Streamed || x.ticket.CanYield {
 		var cancel context.CancelCauseFunc
 		a.ctx, cancel = context.WithCancelCause(ctx)
@@ -80,6 +74,16 @@ func (x *exchange) attempt(ctx context.Context) (failed *failure) {
 	}
 	defer a.reply.Close()
 	return a.relay()
+}
+
+func (x *exchange) newAttempt(ctx context.Context) attempt {
+	a := attempt{exchange: x, ctx: ctx, lease: x.ticket.Lease, sentAt: time.Now(), atMostOnce: x.request.Background}
+	a.endpoint = x.Table().Endpoint(a.lease.Replica())
+	a.waitingFor, a.patience = "timeouts.response", x.config.Timeouts.Response
+	if x.ticket.Streamed {
+		a.waitingFor, a.patience = "timeouts.firstToken", x.config.Timeouts.FirstToken
+	}
+	return a
 }
 
 func (a *attempt) edits() openai.Edits {
@@ -151,15 +155,32 @@ func (a *attempt) broken(err error) *failure {
 			ending: router.Unreachable, retry: true,
 		}
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		// Only a stream's silence shows that no answer is being written.
-		return &failure{
-			err:    openai.Errorf(http.StatusGatewayTimeout, "replica_timeout", "The replica %s was silent for %v (%s).", name, a.patience, a.waitingFor),
-			ending: router.Failed, retry: a.ticket.Streamed && !a.atMostOnce,
-		}
+		return a.silent()
 	}
+	failed := a.cutShort(err)
+	failed.retry = a.scratch != nil && a.safeToRepeat()
+	return failed
+}
+
+// silent is for a timeout. Only a stream's silence shows that no answer is being written.
+func (a *attempt) silent() *failure {
 	return &failure{
-		err:    openai.Errorf(http.StatusBadGateway, "replica_failed", "The replica %s did not finish its answer: %v.", name, err),
-		ending: router.Failed, retry: a.scratch != nil && a.safeToRepeat(),
+		err:    openai.Errorf(http.StatusGatewayTimeout, "replica_timeout", "The replica %s was silent for %v (%s).", a.record.Replica, a.patience, a.waitingFor),
+		ending: router.Failed, retry: a.ticket.Streamed && !a.atMostOnce,
+	}
+}
+
+func (a *attempt) cutShort(cause error) *failure {
+	return &failure{
+		err:    openai.Errorf(http.StatusBadGateway, "replica_failed", "The replica %s did not finish its answer: %v.", a.record.Replica, cause),
+		ending: router.Failed,
+	}
+}
+
+func (a *attempt) refused(status int) *failure {
+	return &failure{
+		err:    openai.Errorf(status, "replica_refused", "The replica %s answered with status %d.", a.record.Replica, status),
+		ending: router.Abandoned, status: status,
 	}
 }
 
@@ -175,8 +196,7 @@ func (a *attempt) safeToRepeat() bool {
 
 // judge decides what a whole answer that is an error means. The body is in scratch.
 func (a *attempt) judge() *failure {
-	f := &failure{status: a.reply.Status, ending: router.Abandoned}
-	f.err = openai.Errorf(f.status, "replica_refused", "The replica %s answered with status %d.", a.record.Replica, f.status)
+	f := a.refused(a.reply.Status)
 	f.err.Quote = string(a.held[:min(len(a.held), 2<<10)])
 	switch {
 	case f.status == http.StatusBadRequest && bytes.Contains(a.held, []byte("context")):
@@ -184,7 +204,7 @@ func (a *attempt) judge() *failure {
 		f.retry, f.tooLong = true, true
 	case f.status == http.StatusTooManyRequests:
 		f.retry = true
-	case http.StatusBadRequest <= f.status && f.status < http.StatusInternalServerError || f.status == http.StatusNotImplemented:
+	case blamesRequest(f.status):
 	default:
 		if err := a.request.CheckStrings(); err != nil {
 			return &failure{err: errInvalidBody(err), ending: router.Abandoned}
@@ -199,6 +219,10 @@ func (a *attempt) judge() *failure {
 		}
 	}
 	return f
+}
+
+func blamesRequest(status int) bool {
+	return http.StatusBadRequest <= status && status < http.StatusInternalServerError || status == http.StatusNotImplemented
 }
 
 func (x *exchange) noteFailure(f *failure) {

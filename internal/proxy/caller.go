@@ -62,6 +62,12 @@ func findCaller(tenants *tenant.Directory, field func(name string) []byte) (foun
 	return found, found != nil
 }
 
+// isStranger reports whether a request is sure to be refused for its key, and so should get no memory.
+func (s *Server) isStranger(field func(name string) []byte) bool {
+	_, allowed := findCaller(s.Table().Tenants, field)
+	return !allowed && !s.hasServices.Load()
+}
+
 func (x *exchange) identify() *openai.Error {
 	t, allowed := findCaller(x.Table().Tenants, x.header.get)
 	if !allowed {
@@ -106,7 +112,7 @@ func (x *exchange) admit() *openai.Error {
 // readGoals lets headers ask for less than the caller's key gives, and never for more.
 func (x *exchange) readGoals() *openai.Error {
 	t, keyed := &x.ticket, x.caller.Tenant != nil
-	if priority, known := x.config.Objectives[string(x.header.first(objectiveFields))]; known && (!keyed || priority < t.Priority) {
+	if priority, known := x.catalog().Objective(x.header.first(objectiveFields)); known && (!keyed || priority < t.Priority) {
 		t.Priority = priority
 	}
 	if id := x.header.first(fairnessFields); len(id) > 0 {

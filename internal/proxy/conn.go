@@ -58,13 +58,15 @@ func (r *readAhead) Read(p []byte) (int, error) {
 // A conn is a client's connection, after TLS if it has that.
 type conn struct {
 	readAhead
-	server  *Server
-	tcp     *net.TCPConn
-	secure  bool
-	ctx     context.Context // ends when the client hangs up
-	cancel  context.CancelCauseFunc
-	unwatch func()
-	busy    atomic.Bool // between a request's first byte and its reply's last; always, for HTTP/2
+	server     *Server
+	tcp        *net.TCPConn
+	port       int // a Gateway's, or zero for the client port
+	secure     bool
+	serverName string
+	ctx        context.Context // ends when the client hangs up
+	cancel     context.CancelCauseFunc
+	unwatch    func()
+	busy       atomic.Bool // between a request's first byte and its reply's last; always, for HTTP/2
 
 	// For HTTP/1.1.
 	pace      pace
@@ -74,8 +76,8 @@ type conn struct {
 	lingering bool
 }
 
-func (s *Server) newConn(tcp *net.TCPConn) *conn {
-	c := &conn{server: s, tcp: tcp, body: hold{budget: &s.bodies}}
+func (s *Server) newConn(tcp *net.TCPConn, port int) *conn {
+	c := &conn{server: s, tcp: tcp, port: port, body: hold{budget: &s.bodies}}
 	c.Conn = socket.Wrap(tcp, s.Settings().Timeouts.Write)
 	c.ctx, c.cancel = context.WithCancelCause(s.ctx)
 	if s.watcher != nil {
@@ -97,7 +99,7 @@ func (c *conn) negotiate() (isHTTP2 bool, err error) {
 	}
 	_ = c.SetReadDeadline(time.Now().Add(c.server.Settings().Timeouts.Read))
 	if c.unread[0] == tlsHandshakeByte {
-		settings := c.server.tls.Load()
+		settings := c.server.tlsFor(c.port)
 		if settings == nil {
 			return false, errors.New("TLS is not set up")
 		}
@@ -105,7 +107,8 @@ func (c *conn) negotiate() (isHTTP2 bool, err error) {
 		secured := tls.Server(&cleartext, settings)
 		c.readAhead, c.secure = readAhead{Conn: secured}, true
 		err = secured.Handshake()
-		isHTTP2 = secured.ConnectionState().NegotiatedProtocol == "h2"
+		state := secured.ConnectionState()
+		isHTTP2, c.serverName = state.NegotiatedProtocol == "h2", state.ServerName
 	} else {
 		for err == nil && len(c.unread) < len(http2Preface) {
 			var more [len(http2Preface)]byte

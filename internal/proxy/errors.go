@@ -18,15 +18,17 @@ import (
 // statusClientGone is nginx's status for a client that left. It appears only in logs and metrics.
 const statusClientGone = 499
 
+// ErrShuttingDown is the cause with which requests end when the drain's time is up.
+var ErrShuttingDown = openai.Errorf(http.StatusServiceUnavailable, "shutting_down", "The gateway is shutting down.")
+
 var (
-	errClientGone   = openai.Errorf(statusClientGone, "client_gone", "The client closed the connection.")
-	errShuttingDown = openai.Errorf(http.StatusServiceUnavailable, "shutting_down", "The gateway is shutting down.")
-	errFrozen       = openai.Errorf(http.StatusServiceUnavailable, "replica_frozen", "Nothing advances on the replica that had the request.")
-	errInternal     = openai.Errorf(http.StatusInternalServerError, "internal_error", "The gateway hit a bug on this request. Its log has the details.")
-	errMalformed    = openai.Errorf(http.StatusBadRequest, "invalid_http", "The request's line or one of its headers is not valid HTTP.")
-	errUnknownKey   = openai.Errorf(http.StatusUnauthorized, "invalid_api_key", "The request needs a tenant's key, as Authorization: Bearer KEY.")
-	errNeedsTLS     = openai.Errorf(http.StatusBadRequest, "tls_required", "This port takes only HTTPS.")
-	errHeaderSize   = openai.Errorf(http.StatusRequestHeaderFieldsTooLarge, "headers_too_large", "The request's headers are over the limit of 64 KiB.")
+	errClientGone = openai.Errorf(statusClientGone, "client_gone", "The client closed the connection.")
+	errFrozen     = openai.Errorf(http.StatusServiceUnavailable, "replica_frozen", "Nothing advances on the replica that had the request.")
+	errInternal   = openai.Errorf(http.StatusInternalServerError, "internal_error", "The gateway hit a bug on this request. Its log has the details.")
+	errMalformed  = openai.Errorf(http.StatusBadRequest, "invalid_http", "The request's line or one of its headers is not valid HTTP.")
+	errUnknownKey = openai.Errorf(http.StatusUnauthorized, "invalid_api_key", "The request needs a tenant's key, as Authorization: Bearer KEY.")
+	errNeedsTLS   = openai.Errorf(http.StatusBadRequest, "tls_required", "This port takes only HTTPS.")
+	errHeaderSize = openai.Errorf(http.StatusRequestHeaderFieldsTooLarge, "headers_too_large", "The request's headers are over the limit of 64 KiB.")
 )
 
 func (s *Server) errBodyTooLarge() *openai.Error {
@@ -60,6 +62,8 @@ func (x *exchange) refusal(err error) *openai.Error {
 			"No replica had room for the request within %v (timeouts.queue).", x.config.Timeouts.Queue)
 	case errors.Is(err, router.ErrTooSlow):
 		return x.errTooSlow()
+	case t.Among != nil:
+		return openai.Errorf(http.StatusServiceUnavailable, "no_replica", "No replica that can serve the request is up among those that the proxy allows.")
 	case t.Owner != nil:
 		return openai.Errorf(http.StatusServiceUnavailable, "response_unavailable",
 			"The replica that holds the response, %s, is down or has been removed.", t.Owner.Name())

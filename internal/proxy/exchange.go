@@ -12,6 +12,7 @@ import (
 
 	"github.com/headway-gateway/headway/config"
 	"github.com/headway-gateway/headway/internal/dispatch"
+	"github.com/headway-gateway/headway/internal/fleet"
 	"github.com/headway-gateway/headway/internal/openai"
 	"github.com/headway-gateway/headway/internal/telemetry"
 	"github.com/headway-gateway/headway/internal/tracing"
@@ -27,7 +28,8 @@ type exchange struct {
 	config   *config.Config // as it was when the request arrived
 	method   string
 	target   string
-	secure   bool
+	from     *conn  // nil if another proxy carries it
+	pool     string // set if a route has chosen one
 	hold     *hold
 	route    *openai.Route
 	out      responder
@@ -63,9 +65,9 @@ var (
 	exchanges = sync.Pool{New: func() any { return &exchange{ready: make(chan struct{}, 1)} }}
 )
 
-func (s *Server) newExchange(body *hold, secure bool) *exchange {
+func (s *Server) newExchange(body *hold, from *conn) *exchange {
 	x := exchanges.Get().(*exchange)
-	x.Server, x.scratch, x.config, x.hold, x.secure = s, scratches.Get().(*scratch), s.Settings(), body, secure
+	x.Server, x.scratch, x.config, x.hold, x.from = s, scratches.Get().(*scratch), s.Settings(), body, from
 	x.record.Arrived, x.ending = time.Now(), router.Abandoned
 	var id [8]byte
 	binary.LittleEndian.PutUint64(id[:], rand.Uint64())
@@ -73,7 +75,7 @@ func (s *Server) newExchange(body *hold, secure bool) *exchange {
 	return x
 }
 
-func (x *exchange) serve(ctx context.Context) {
+func (x *exchange) serve(ctx context.Context, run func(context.Context) *openai.Error) {
 	failure := errInternal
 	defer func() {
 		if panicked := recover(); panicked != nil {
@@ -83,7 +85,7 @@ func (x *exchange) serve(ctx context.Context) {
 	}()
 	x.out.own = x.ownFields()
 	x.beginTrace()
-	failure = x.run(ctx)
+	failure = run(ctx)
 }
 
 // refuse answers a request that could not be read.
@@ -95,19 +97,20 @@ func (x *exchange) refuse(refusal *openai.Error) {
 // run returns nil once it has given an answer, even if that is a replica's error.
 func (x *exchange) run(ctx context.Context) *openai.Error {
 	switch {
-	case x.config.TLS.Only && !x.secure:
-		return errNeedsTLS
 	case !x.wellFormed():
 		return errMalformed
-	case x.isForged():
-		return x.errOrigin()
-	case x.method == http.MethodOptions && x.header.get("Access-Control-Request-Method") != nil:
-		return x.answerPreflight()
+	case x.from.port != 0:
+		backend, err := x.matchRoute()
+		if err != nil {
+			return err
+		} else if x.pool = backend.Pool; x.pool == "" {
+			return x.forward(ctx, backend.Service)
+		}
+	case x.config.TLS.Only && !x.from.secure:
+		return errNeedsTLS
 	}
-	if err := x.identify(); err != nil {
+	if over, err := x.screen(); over {
 		return err
-	} else if path := x.path(); path == modelsPath || strings.HasPrefix(path, modelsPath+"/") {
-		return x.answerModels(path)
 	}
 	if err := x.parse(ctx); err != nil {
 		return err
@@ -127,6 +130,24 @@ func (x *exchange) run(ctx context.Context) *openai.Error {
 		}
 	}
 }
+
+// screen does what needs no body. It reports whether that has settled the request.
+func (x *exchange) screen() (over bool, _ *openai.Error) {
+	switch {
+	case x.isForged():
+		return true, x.errOrigin()
+	case x.method == http.MethodOptions && x.header.get("Access-Control-Request-Method") != nil:
+		return true, x.answerPreflight()
+	}
+	if err := x.identify(); err != nil {
+		return true, err
+	} else if path := x.path(); path == modelsPath || strings.HasPrefix(path, modelsPath+"/") {
+		return true, x.answerModels(path)
+	}
+	return false, nil
+}
+
+func (x *exchange) catalog() *fleet.Catalog { return x.Table().In(x.pool) }
 
 func (x *exchange) path() string {
 	path, _, _ := strings.Cut(x.target, "?")

@@ -47,6 +47,17 @@ func (h *header) first(names []string) []byte {
 	return nil
 }
 
+// joined returns all values of a field as one, which is what Envoy matches routes on.
+func (h *header) joined(name string) []byte {
+	var values [][]byte
+	for _, f := range h.fields {
+		if f.Is(name) {
+			values = append(values, f.Value)
+		}
+	}
+	return bytes.Join(values, []byte(","))
+}
+
 func (h *header) addAll(fields []field) {
 	for _, f := range fields {
 		h.add(f.Name, f.Value)
@@ -65,10 +76,14 @@ var hopFields = []string{
 	"TE", "Trailer", "Transfer-Encoding", "Upgrade", "Content-Length",
 }
 
-// droppedFromRequests are settled by the gateway, or make an engine's sidecar dial an address.
-var droppedFromRequests = []string{
-	"Host", "Expect", "Accept-Encoding", "Content-Encoding", "X-Prefiller-Host-Port", "X-Kv-Cache-Source-Host-Port",
+// SteeringFields make an engine's sidecar or a further proxy dial an address, so no client may send them.
+var SteeringFields = []string{
+	"X-Prefiller-Host-Port", "X-Kv-Cache-Source-Host-Port",
+	"X-Gateway-Destination-Endpoint", "X-Gateway-Destination-Endpoint-Subset", "X-Gateway-Destination-Endpoint-Served",
 }
+
+// droppedFromRequests are those, and what the gateway settles.
+var droppedFromRequests = append([]string{"Host", "Expect", "Accept-Encoding", "Content-Encoding"}, SteeringFields...)
 
 // wellFormed keeps out what a backend might read as a different request.
 func (x *exchange) wellFormed() bool {
@@ -86,9 +101,32 @@ func connectionTokens(fields []field) (list []byte) {
 	return list
 }
 
+func isOurs(f field) bool { return hasPrefixFold(f.Name, "X-Headway-") }
+
+// isCORS is for replies. CORS is the gateway's to decide; engines tend to allow everyone.
+func isCORS(f field) bool { return hasPrefixFold(f.Name, "Access-Control-") }
+
 func isEndToEnd(f field, connection []byte) bool {
-	return !f.IsAny(hopFields) && !hasPrefixFold(f.Name, "X-Headway-") &&
-		(connection == nil || !upstream.HasToken(connection, f.Name))
+	return !f.IsAny(hopFields) && !isOurs(f) && (connection == nil || !upstream.HasToken(connection, f.Name))
+}
+
+// withholds reports whether a client's field is not for the backend.
+func (x *exchange) withholds(f field, target upstream.Target) bool {
+	return f.IsAny(droppedFromRequests) || x.replacesTraceField(f) ||
+		(target.Key != "" || x.caller.Tenant != nil) && f.IsAny(keyFields) ||
+		x.caller.Tenant != nil && (f.IsAny(objectiveFields) || f.IsAny(fairnessFields)) || // or a picker behind us would obey them
+		f.Is("Origin") && x.allowedOrigin() != nil // or the engine applies its own list too
+}
+
+func appendField(head []byte, f field) []byte {
+	return append(append(append(append(head, "\r\n"...), f.Name...), ": "...), f.Value...)
+}
+
+func totalLength(parts [][]byte) (length int) {
+	for _, part := range parts {
+		length += len(part)
+	}
+	return length
 }
 
 // writeRequest lays the request for one backend out in x.parts.
@@ -97,16 +135,10 @@ func (x *exchange) writeRequest(target upstream.Target, edits openai.Edits) {
 	head = append(append(append(head, ' '), target.Prefix...), x.target...)
 	head = append(append(head, " HTTP/1.1\r\nHost: "...), target.Host...)
 
-	connection, originAllowed := connectionTokens(x.header.fields), x.allowedOrigin() != nil
+	connection := connectionTokens(x.header.fields)
 	for _, f := range x.header.fields {
-		switch {
-		case !isEndToEnd(f, connection) || f.IsAny(droppedFromRequests):
-		case (target.Key != "" || x.caller.Tenant != nil) && f.IsAny(keyFields):
-		case x.caller.Tenant != nil && (f.IsAny(objectiveFields) || f.IsAny(fairnessFields)): // or a picker behind us would obey them
-		case x.replacesTraceField(f):
-		case originAllowed && f.Is("Origin"): // or the engine applies its own list too
-		default:
-			head = append(append(append(append(head, "\r\n"...), f.Name...), ": "...), f.Value...)
+		if isEndToEnd(f, connection) && !x.withholds(f, target) {
+			head = appendField(head, f)
 		}
 	}
 	if target.Key != "" {
@@ -118,11 +150,7 @@ func (x *exchange) writeRequest(target upstream.Target, edits openai.Edits) {
 
 	x.parts = x.request.Body(append(x.parts[:0], nil), edits)
 	if x.method == http.MethodPost {
-		length := 0
-		for _, part := range x.parts {
-			length += len(part)
-		}
-		head = strconv.AppendInt(append(head, "\r\nContent-Length: "...), int64(length), 10)
+		head = strconv.AppendInt(append(head, "\r\nContent-Length: "...), int64(totalLength(x.parts)), 10)
 	}
 	x.head = append(head, "\r\nAccept-Encoding: identity\r\n\r\n"...)
 	x.parts[0] = x.head
@@ -133,8 +161,7 @@ func (x *exchange) setReplyFields(fields []field, isEvents bool) {
 	x.reply = x.reply.emptied()
 	connection := connectionTokens(fields)
 	for _, f := range fields {
-		// CORS is the gateway's to decide; engines tend to allow everyone.
-		if isEndToEnd(f, connection) && !hasPrefixFold(f.Name, "Access-Control-") && !f.Is("Date") && !f.Is("X-Accel-Buffering") {
+		if isEndToEnd(f, connection) && !isCORS(f) && !f.Is("Date") && !f.Is("X-Accel-Buffering") {
 			x.reply.add(f.Name, f.Value)
 		}
 	}

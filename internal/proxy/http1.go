@@ -65,12 +65,12 @@ func (s *Server) serveHTTP1(ctx *fasthttp.RequestCtx) {
 		x.refuse(s.errBodyMemory())
 		return
 	}
-	x.serve(c.ctx)
+	x.serve(c.ctx, x.run)
 }
 
 func (s *Server) newHTTP1Exchange(ctx *fasthttp.RequestCtx) *exchange {
 	c, header := ctx.Conn().(*conn), &ctx.Request.Header
-	x := s.newExchange(&c.body, c.secure)
+	x := s.newExchange(&c.body, c)
 	x.http1 = http1Client{ctx: ctx, conn: c}
 	x.out.client = &x.http1
 	x.method, x.target = string(header.Method()), string(header.RequestURI())
@@ -95,11 +95,10 @@ func (s *Server) refuseHTTP1(ctx *fasthttp.RequestCtx, err error) {
 	c := ctx.Conn().(*conn)
 	s.reservations.claim(&ctx.Request.Header, c)
 	var refusal *openai.Error
-	_, allowed := findCaller(s.Table().Tenants, ctx.Request.Header.Peek)
 	switch _, headerTooLarge := errors.AsType[*fasthttp.ErrSmallBuffer](err); {
 	case headerTooLarge:
 		refusal = errHeaderSize
-	case errors.Is(err, fasthttp.ErrBodyTooLarge) && !allowed:
+	case errors.Is(err, fasthttp.ErrBodyTooLarge) && s.isStranger(ctx.Request.Header.Peek):
 		refusal = errUnknownKey
 	case errors.Is(err, fasthttp.ErrBodyTooLarge) && c.body.short:
 		refusal = s.errBodyMemory()
@@ -135,7 +134,7 @@ func (s *Server) reserveBody(header *fasthttp.RequestHeader) (config fasthttp.Re
 		size = limit
 	}
 	h := hold{budget: &s.bodies}
-	if _, allowed := findCaller(s.Table().Tenants, header.Peek); !allowed { // a stranger gets no memory
+	if s.isStranger(header.Peek) {
 		h.short, config.MaxRequestBodySize = true, 1
 	} else if h.short = !h.resize(bufferSize(size)); h.short {
 		config.MaxRequestBodySize = 1

@@ -17,7 +17,6 @@ import (
 // are all cleartext HTTP/2. It is also the listener that net/http accepts them from.
 type http2Server struct {
 	server *http.Server
-	addr   net.Addr
 	conns  chan net.Conn
 	closed context.Context
 	close  context.CancelFunc
@@ -26,7 +25,7 @@ type http2Server struct {
 type connKey struct{}
 
 func (s *Server) startHTTP2() *http2Server {
-	h := &http2Server{addr: s.listener.Addr(), conns: make(chan net.Conn)}
+	h := &http2Server{conns: make(chan net.Conn)}
 	h.closed, h.close = context.WithCancel(context.Background())
 	h.server = &http.Server{
 		Handler:     http.HandlerFunc(s.serveHTTP2),
@@ -73,7 +72,7 @@ func (h *http2Server) Accept() (net.Conn, error) {
 }
 
 func (h *http2Server) Close() error   { h.close(); return nil }
-func (h *http2Server) Addr() net.Addr { return h.addr }
+func (h *http2Server) Addr() net.Addr { return new(net.TCPAddr) }
 
 type http2Conn struct {
 	net.Conn
@@ -89,9 +88,10 @@ func (s *Server) serveHTTP2(w http.ResponseWriter, r *http.Request) {
 	if s.draining.Load() {
 		w.Header().Set("Connection", "close") // net/http makes it a GOAWAY
 	}
-	x := s.newExchange(&client.body, r.Context().Value(connKey{}).(*conn).secure)
+	x := s.newExchange(&client.body, r.Context().Value(connKey{}).(*conn))
 	x.out.client, x.method, x.target = client, r.Method, r.RequestURI
 	headerBytes := len(r.RequestURI)
+	x.header.add([]byte("Host"), []byte(r.Host))
 	for name, values := range r.Header {
 		for _, value := range values {
 			x.header.add([]byte(name), []byte(value))
@@ -103,7 +103,7 @@ func (s *Server) serveHTTP2(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case headerBytes > maxHeaderBytes:
 		err = errHeaderSize
-	case r.Method != http.MethodOptions && x.identify() != nil: // a stranger gets no memory
+	case r.Method != http.MethodOptions && s.isStranger(x.header.get):
 		// Some clients lose the reply if their stream is reset while they send.
 		_ = client.control.SetReadDeadline(time.Now().Add(lingerFor))
 		_, _ = io.CopyN(io.Discard, r.Body, int64(x.config.Limits.Body))
@@ -120,7 +120,7 @@ func (s *Server) serveHTTP2(w http.ResponseWriter, r *http.Request) {
 	} else if err != nil {
 		x.refuse(errClientGone)
 	} else {
-		x.serve(r.Context())
+		x.serve(r.Context(), x.run)
 	}
 	if client.cut {
 		panic(http.ErrAbortHandler) // net/http's one way to reset a stream

@@ -19,7 +19,7 @@ func (x *exchange) answerModels(path string) *openai.Error {
 	if x.method != http.MethodGet && x.method != http.MethodHead {
 		return openai.Errorf(http.StatusMethodNotAllowed, "method_not_allowed", "%s takes only GET requests.", modelsPath)
 	}
-	models := x.Table().Models(x.caller.Tenant)
+	models := x.catalog().Models(x.caller.Tenant)
 	var answer any = map[string]any{"object": "list", "data": models}
 	if escaped := strings.TrimPrefix(path[len(modelsPath):], "/"); escaped != "" {
 		id, _ := url.PathUnescape(escaped) // a broken escape names no model

@@ -26,8 +26,9 @@ func (x *exchange) parse(ctx context.Context) (err *openai.Error) {
 		return err
 	}
 
-	table, q := x.Table(), &x.ticket.Request
-	if q.Model, err = table.Resolve(x.request.Model, x.caller.Tenant); err != nil {
+	q := &x.ticket.Request
+	q.Pool = x.pool
+	if q.Model, err = x.catalog().Resolve(x.request.Model, x.caller.Tenant); err != nil {
 		return err
 	}
 	if x.route.Stores && x.request.PreviousResponse != "" {
@@ -108,7 +109,7 @@ func (x *exchange) detour(cause error) bool {
 	}
 	table, from := x.Table(), x.ticket.Target
 	for x.detoured = append(x.detoured, from); ; {
-		to, found := table.Sibling(x.request.Model, x.detoured)
+		to, found := table.In(x.pool).Sibling(x.request.Model, x.detoured)
 		if !found || !errors.Is(cause, router.ErrNoReplica) {
 			if to, found = table.Fallback(x.detoured); !found {
 				return false

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/headway-gateway/headway/internal/openai"
+	"github.com/headway-gateway/headway/internal/upstream"
 	"github.com/headway-gateway/headway/router"
 )
 
@@ -25,9 +26,7 @@ const (
 
 // relay passes the answer on by its kind: events, a document, or bytes that mean nothing to the gateway.
 func (a *attempt) relay() *failure {
-	contentType, encoded := a.reply.Get("Content-Type"), len(a.reply.Get("Content-Encoding")) > 0
-	isEvents := a.reply.Status == http.StatusOK && !encoded && hasPrefixFold(contentType, "text/event-stream")
-	isJSON := !encoded && hasPrefixFold(contentType, "application/json")
+	isEvents, isJSON := holdsEvents(&a.reply.Head), holds(&a.reply.Head, "application/json")
 	a.setReplyFields(a.reply.Fields, isEvents)
 	a.held = a.held[:0]
 	switch {
@@ -39,6 +38,14 @@ func (a *attempt) relay() *failure {
 		return a.relayDocument(maxHeldBytes, isJSON)
 	}
 	return a.relayDocument(0, isJSON)
+}
+
+func holds(head *upstream.Head, contentType string) bool {
+	return hasPrefixFold(head.Get("Content-Type"), contentType) && len(head.Get("Content-Encoding")) == 0
+}
+
+func holdsEvents(head *upstream.Head) bool {
+	return head.Status == http.StatusOK && holds(head, "text/event-stream")
 }
 
 // relayDocument passes the body on whole if it ends within limit, and else as it comes.
@@ -63,7 +70,7 @@ func (a *attempt) relayDocument(limit int, isJSON bool) *failure {
 		a.reply.SetDeadline(time.Now().Add(a.patience))
 		data, err := a.reply.Next()
 		if errors.Is(err, io.EOF) {
-			a.complete(openai.ScanEnds(first, last))
+			a.complete(a.reply.Status, openai.ScanEnds(first, last))
 			return nil
 		} else if err != nil {
 			return a.broken(err)
@@ -90,7 +97,7 @@ func (a *attempt) deliver(isJSON bool) *failure {
 		return a.broken(errors.New("its JSON breaks off"))
 	}
 	a.noteResponseID(document.ResponseID)
-	a.complete(document.Reply)
+	a.complete(a.reply.Status, document.Reply)
 	if !a.out.send(a.reply.Status, a.scratch.reply.fields, a.held) {
 		return notAStream
 	}
@@ -127,7 +134,7 @@ func (a *attempt) relayEvents() *failure {
 		}
 		// Clients often hang up on the last event, and what follows it no longer matters.
 		if errors.Is(err, io.EOF) || err != nil && stream.Done {
-			a.complete(stream.Reply)
+			a.complete(a.reply.Status, stream.Reply)
 			return nil
 		} else if err != nil {
 			return a.broken(err)
@@ -247,11 +254,8 @@ func (a *attempt) begin(isEvents, token bool) *failure {
 	}
 	now := time.Now()
 	err := a.out.write(a.held)
-	if token && a.ticket.Streamed {
-		if a.noted().TTFT = now.Sub(a.sentAt); a.record.TTFT == 0 {
-			a.record.TTFT = now.Sub(a.record.Arrived)
-			a.Recorder.FirstToken(&a.record)
-		}
+	if token {
+		a.noteFirstToken(now)
 	}
 	if !isEvents {
 		a.answer = nil
@@ -268,6 +272,16 @@ func (a *attempt) begin(isEvents, token bool) *failure {
 	return nil
 }
 
+func (a *attempt) noteFirstToken(now time.Time) {
+	if !a.ticket.Streamed {
+		return
+	}
+	if a.noted().TTFT = now.Sub(a.sentAt); a.record.TTFT == 0 {
+		a.record.TTFT = now.Sub(a.record.Arrived)
+		a.Recorder.FirstToken(&a.record)
+	}
+}
+
 func (a *attempt) noteResponseID(id string) {
 	if a.route.Stores && id != "" {
 		a.Dispatcher.SetOwner(id, &a.ticket)
@@ -276,8 +290,8 @@ func (a *attempt) noteResponseID(id string) {
 
 // complete finishes the lease before the answer's last byte, so that the client's next request
 // meets a router that has learned from this one.
-func (a *attempt) complete(reply openai.Reply) {
-	if a.route.UsesModel && a.reply.Status < http.StatusMultipleChoices {
+func (a *attempt) complete(status int, reply openai.Reply) {
+	if a.route.UsesModel && status < http.StatusMultipleChoices {
 		if a.ending, a.record.Usage = router.Completed, reply.Usage; a.answer.begun() {
 			a.record.Usage = a.answer.Usage(reply.Usage)
 		}

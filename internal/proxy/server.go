@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -20,9 +21,11 @@ import (
 	"github.com/headway-gateway/headway/config"
 	"github.com/headway-gateway/headway/internal/dispatch"
 	"github.com/headway-gateway/headway/internal/fleet"
+	"github.com/headway-gateway/headway/internal/routes"
 	"github.com/headway-gateway/headway/internal/socket"
 	"github.com/headway-gateway/headway/internal/telemetry"
 	"github.com/headway-gateway/headway/internal/tracing"
+	"github.com/headway-gateway/headway/internal/upstream"
 )
 
 const (
@@ -31,6 +34,8 @@ const (
 	// lastWords is how long streams get to send their error once the drain's time is up.
 	lastWords = time.Second
 )
+
+var protocols = []string{"h2", "http/1.1"}
 
 // Options are what a Server works with.
 type Options struct {
@@ -44,10 +49,10 @@ type Options struct {
 	PortableHangUps bool
 }
 
-// A Server serves clients on one listener.
+// A Server serves clients on the client port and on Gateways' ports, and escorts the requests of other proxies.
 type Server struct {
 	Options
-	listener net.Listener
+	listener net.Listener // nil if there is no client port
 	tls      atomic.Pointer[tls.Config]
 	watcher  *socket.Watcher                 // nil where hang-ups are noticed by reading
 	http1    atomic.Pointer[fasthttp.Server] // for new connections
@@ -67,12 +72,17 @@ type Server struct {
 	open  sync.WaitGroup
 	mu    sync.Mutex
 	conns map[*conn]struct{}
+
+	ports       map[int]net.Listener
+	services    map[netip.AddrPort]*upstream.Pool
+	hasServices atomic.Bool
 }
 
-// Start serves on the listener until Shutdown. The certificate may be nil.
+// Start serves until Shutdown. The listener and the certificate may be nil.
 func Start(listener net.Listener, certificate *tls.Certificate, options Options) (*Server, error) {
 	s := &Server{
 		Options: options, listener: listener, conns: map[*conn]struct{}{},
+		ports: map[int]net.Listener{}, services: map[netip.AddrPort]*upstream.Pool{},
 		slots:    make(chan struct{}, connectionLimit(options)),
 		decoders: make(chan struct{}, maxDecoders),
 		warnings: rate.NewLimiter(10, 100),
@@ -86,7 +96,9 @@ func Start(listener net.Listener, certificate *tls.Certificate, options Options)
 	}
 	s.ctx, s.abort = context.WithCancelCause(context.Background())
 	s.http2 = s.startHTTP2()
-	s.open.Go(s.accept)
+	if listener != nil {
+		s.open.Go(func() { s.accept(listener, 0) })
+	}
 	return s, nil
 }
 
@@ -98,7 +110,7 @@ func (s *Server) Reconfigure(certificate *tls.Certificate) {
 	if certificate == nil {
 		s.tls.Store(nil)
 	} else {
-		s.tls.Store(&tls.Config{Certificates: []tls.Certificate{*certificate}, NextProtos: []string{"h2", "http/1.1"}})
+		s.tls.Store(&tls.Config{Certificates: []tls.Certificate{*certificate}, NextProtos: protocols})
 	}
 }
 
@@ -127,15 +139,16 @@ func (s *Server) Connections() int {
 	return len(s.conns)
 }
 
-func (s *Server) accept() {
+func (s *Server) accept(listener net.Listener, port int) {
 	for {
 		select {
 		case s.slots <- struct{}{}: // at the limit, clients wait in the kernel's backlog
 		case <-s.ctx.Done():
 			return
 		}
-		tcp, err := s.listener.Accept()
+		tcp, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
+			<-s.slots
 			return
 		} else if err != nil {
 			<-s.slots
@@ -145,13 +158,13 @@ func (s *Server) accept() {
 		}
 		s.open.Go(func() {
 			defer func() { <-s.slots }()
-			s.serve(tcp.(*net.TCPConn))
+			s.serve(tcp.(*net.TCPConn), port)
 		})
 	}
 }
 
-func (s *Server) serve(tcp *net.TCPConn) {
-	c := s.newConn(tcp)
+func (s *Server) serve(tcp *net.TCPConn, port int) {
+	c := s.newConn(tcp, port)
 	s.mu.Lock()
 	s.conns[c] = struct{}{}
 	s.mu.Unlock()
@@ -191,7 +204,10 @@ func (s *Server) Drain() { s.draining.Store(true) }
 func (s *Server) Shutdown(ctx context.Context) {
 	s.Drain()
 	s.closing.Store(true)
-	_ = s.listener.Close()
+	if s.listener != nil {
+		_ = s.listener.Close()
+	}
+	s.FollowRoutes(new(routes.Table))
 	s.eachConn(func(c *conn) {
 		if !c.busy.Load() {
 			c.drop()
@@ -207,7 +223,7 @@ func (s *Server) Shutdown(ctx context.Context) {
 	select {
 	case <-done:
 	case <-ctx.Done():
-		s.abort(errShuttingDown)
+		s.abort(ErrShuttingDown)
 		cutOff := time.AfterFunc(lastWords, func() { s.eachConn((*conn).drop) })
 		<-done
 		cutOff.Stop()

@@ -1,0 +1,200 @@
+package proxy
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/headway-gateway/headway/internal/openai"
+	"github.com/headway-gateway/headway/router"
+)
+
+// An escort takes a request through the phases of an exchange while another proxy carries it. There is one
+// attempt: retries are that proxy's to make.
+type escort struct {
+	attempt
+	carrier carried
+	arrival Arrival
+	body    hold
+	// timer ends the wait in force, and the request with it.
+	timer  *time.Timer
+	cancel context.CancelCauseFunc
+	// strayed is set if the answer comes from a replica that the gateway does not know.
+	begun, strayed bool
+}
+
+// Escort returns when the request has ended, in whatever way. If ctx ends first, its cause may be ErrShuttingDown.
+func (s *Server) Escort(ctx context.Context, carrier Carrier, arrival Arrival) {
+	e := &escort{carrier: carried{Carrier: carrier}, arrival: arrival, body: hold{budget: &s.bodies}}
+	ctx, e.cancel = context.WithCancelCause(ctx)
+	defer e.cancel(nil)
+	e.timer = time.AfterFunc(time.Hour, func() { e.cancel(os.ErrDeadlineExceeded) })
+	defer e.timer.Stop()
+
+	x := s.newExchange(&e.body, nil)
+	x.out.client, x.method, x.target, x.pool = &e.carrier, arrival.Method, arrival.Target, arrival.Pool
+	x.header.addAll(arrival.Fields)
+	e.exchange, e.arrival.Fields = x, nil
+	x.serve(ctx, e.run)
+}
+
+func (e *escort) run(ctx context.Context) *openai.Error {
+	if !e.wellFormed() {
+		return errMalformed
+	} else if over, err := e.screen(); over {
+		return err
+	} else if err := e.readBody(ctx); err != nil {
+		return err
+	} else if err := e.parse(ctx); err != nil {
+		return err
+	}
+	e.ticket.CanYield, e.ticket.Among = false, e.subset()
+	if err := e.acquire(ctx); err != nil {
+		return err
+	}
+
+	e.attempt = e.newAttempt(ctx)
+	e.noteStart()
+	e.interrupt.notify(e.cancel)
+	failed := e.follow()
+	if e.noteEnd(failed); failed == nil {
+		return nil
+	}
+	if e.ending = failed.ending; failed.ending == router.Failed && !e.begun {
+		e.Recorder.FailedAttempt(e.record.Replica, failed.err.Code)
+	}
+	if failed.status != 0 { // the client has the replica's own error
+		return nil
+	}
+	return failed.err
+}
+
+func (e *escort) readBody(ctx context.Context) *openai.Error {
+	limit := int(e.config.Limits.Body)
+	announced, err := strconv.Atoi(string(e.header.get("Content-Length")))
+	if err != nil || announced < 0 {
+		announced = limit
+	} else if announced > limit {
+		return e.errBodyTooLarge()
+	} else if !e.body.resize(announced) {
+		return e.errBodyMemory()
+	}
+	// The carrier may gather the whole body before it shows any.
+	e.timer.Reset(e.config.Timeouts.Read * time.Duration(1+announced/paceBytes))
+	defer e.timer.Stop()
+	var pieces [][]byte
+	var pace pace
+	for size, last := 0, false; !last; {
+		var data []byte
+		data, last, err = e.carrier.RequestPiece(ctx)
+		switch size += len(data); {
+		case errors.Is(context.Cause(ctx), os.ErrDeadlineExceeded):
+			return e.errSlowSender()
+		case err != nil:
+			return causeOf(ctx)
+		case size > limit:
+			return e.errBodyTooLarge()
+		case size > e.body.bytes && !e.body.resize(size):
+			return e.errBodyMemory()
+		case pace.due(len(data)) || len(pieces) == 0:
+			e.timer.Reset(e.config.Timeouts.Read)
+		}
+		const small = 4 << 10 // joined at once, so that a trickle cannot cost more than its size
+		if n := len(pieces); n > 0 && len(pieces[n-1]) < small {
+			pieces[n-1] = append(pieces[n-1], data...)
+		} else {
+			pieces = append(pieces, data)
+		}
+	}
+	if e.scratch.body = pieces[0]; len(pieces) > 1 {
+		e.scratch.body = slices.Concat(pieces...)
+	}
+	return nil
+}
+
+func (e *escort) subset() map[*router.Replica]bool {
+	if e.arrival.Subset == nil {
+		return nil
+	}
+	among := map[*router.Replica]bool{}
+	for _, address := range e.arrival.Subset {
+		for _, replica := range e.Table().At(address) {
+			among[replica] = true
+		}
+	}
+	return among
+}
+
+func (e *escort) order() Order {
+	target := e.endpoint.Target
+	o := Order{
+		Addresses: e.addresses(), Key: target.Key, Prefix: target.Prefix, Model: e.ticket.Model, Body: e.request.Body(nil, e.edits()),
+		RetryOnStatus: !e.atMostOnce, RetryOnReset: !e.atMostOnce && !e.route.Stores && e.ticket.Streamed,
+	}
+	o.Edited = len(o.Body) > 1 || len(e.header.get("Content-Encoding")) > 0
+	for _, f := range e.header.fields {
+		if !f.Is("Host") && (isOurs(f) || e.withholds(f, target)) {
+			o.Remove = append(o.Remove, string(f.Name))
+		}
+	}
+	o.Set = append(o.Set, newField("Accept-Encoding", "identity"))
+	if o.Edited {
+		o.Set = append(o.Set, newField("Content-Length", strconv.Itoa(totalLength(o.Body))))
+	}
+	if e.trace != nil {
+		o.Set = append(o.Set, newField("Traceparent", string(e.trace.Attempt())))
+	}
+	return o
+}
+
+// addresses returns the leased replica's, and then those of the next cheapest that can take the very same bytes.
+func (e *escort) addresses() []string {
+	table, chosen, addresses := e.Table(), e.endpoint.Target, []string{e.endpoint.Address}
+	for _, cost := range e.lease.Decision().Costs[1:] {
+		other := table.Endpoint(table.Owner(cost.Replica))
+		if len(addresses) <= e.arrival.Fallbacks && other.Link != nil && other.Target.Key == chosen.Key && other.Target.Prefix == chosen.Prefix {
+			addresses = append(addresses, other.Address)
+		}
+	}
+	return addresses
+}
+
+// noteServed moves the lease if the answer comes from another replica. It reports false if that is none of ours.
+func (e *escort) noteServed(reply Reply) bool {
+	if reply.Served == "" || reply.Served == e.endpoint.Address {
+		return true
+	}
+	// A proxy passes over an address that it has not heard of yet.
+	const unheardOfFor = 10 * time.Second
+	failed := &failure{
+		err:    openai.Errorf(http.StatusBadGateway, "replica_passed_over", "The proxy took the request from %s to %.100s.", e.record.Replica, reply.Served),
+		ending: router.Abandoned,
+	}
+	if reply.Tries > 1 || reply.Tries == 0 && time.Since(e.endpoint.Added) > unheardOfFor {
+		failed.ending = router.Failed
+	}
+	for _, replica := range e.Table().At(reply.Served) {
+		if e.Dispatcher.Move(&e.ticket, failed.ending, replica.Name()) {
+			e.noteEnd(failed)
+			e.noteFailure(failed)
+			e.attempt, e.queued = e.newAttempt(e.ctx), 0
+			e.noteStart()
+			return true
+		}
+	}
+	return false
+}
+
+// lost says why the carrier has stopped short.
+func (e *escort) lost(err error) *failure {
+	if refusal, ok := errors.AsType[*openai.Error](err); ok {
+		return interrupted(refusal)
+	} else if errors.Is(context.Cause(e.ctx), os.ErrDeadlineExceeded) {
+		return e.silent()
+	}
+	return interrupted(causeOf(e.ctx))
+}
