@@ -46,8 +46,8 @@ func (c *Config) checkEnvoy(k *checker) {
 	proxy, err := netip.ParseAddrPort(e.ProxyListen)
 	k.require(err == nil && proxy.Port() > 0, "envoy.proxyListen", "%q is not an IP address and port such as 0.0.0.0:10000", e.ProxyListen)
 	const shortestToken, mostFallbacks = 16, 2
-	k.require(e.Token == "" || len(e.Token) >= shortestToken && !strings.ContainsFunc(e.Token, func(r rune) bool { return r <= ' ' || r > '~' }),
-		"envoy.token", "must have at least %d printable ASCII characters, and no space", shortestToken)
+	k.require(e.Token == "" || len(e.Token) >= shortestToken && !strings.ContainsFunc(e.Token, func(r rune) bool { return r <= ' ' || r > '~' || r == '%' }), // Envoy may read it as a format
+		"envoy.token", "must have at least %d printable ASCII characters, and no space or %%", shortestToken)
 	k.require(0 <= e.Fallbacks && e.Fallbacks <= mostFallbacks, "envoy.fallbacks", "must be from 0 to %d", mostFallbacks)
 
 	if e.TLS != (EnvoyTLS{}) {

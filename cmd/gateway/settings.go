@@ -38,6 +38,7 @@ func (s *settings) addServeFlags(flags *pflag.FlagSet) {
 	flags.StringVar(&s.keyEnv, "key-env", "", "`NAME` of the environment variable that holds the key of each --backend")
 	flags.StringVar(&s.flags.Listen, "listen", defaults.Listen, "`ADDR` for clients")
 	s.addLocationFlags(flags)
+	flags.StringVar(&s.flags.Role, "role", defaults.Role, "`ROLE`: all, proxy (takes requests, and changes nothing in a cluster) or control")
 	flags.StringVar(&s.flags.Policy, "policy", defaults.Policy, "routing policy `NAME`: learned-ttft, round-robin or least-requests")
 	flags.StringArrayVar(&s.aliases, "alias", nil, "another name for a model, as `ALIAS=MODEL`; repeat for more")
 	flags.StringArrayVar(&s.flags.CORS.Origins, "cors-origin", nil, "a web `ORIGIN` that may call the gateway, or *; repeat for more")
@@ -56,6 +57,7 @@ func (s *settings) load(flags *pflag.FlagSet) (c config.Config, err error) {
 	override(flags, "listen", &c.Listen, s.flags.Listen)
 	override(flags, "admin", &c.Admin, s.flags.Admin)
 	override(flags, "state-dir", &c.StateDir, s.flags.StateDir)
+	override(flags, "role", &c.Role, s.flags.Role)
 	override(flags, "policy", &c.Policy, s.flags.Policy)
 	override(flags, "cors-origin", &c.CORS, s.flags.CORS)
 	override(flags, "access-log", &c.Log.Access, s.flags.Log.Access)
@@ -83,7 +85,7 @@ func (s *settings) locate(flags *pflag.FlagSet) (c config.Config, err error) {
 // loadServable is load for a gateway that is to run.
 func (s *settings) loadServable(flags *pflag.FlagSet) (config.Config, error) {
 	c, err := s.load(flags)
-	if err == nil && len(c.Pools) == 0 {
+	if err == nil && len(c.Pools) == 0 && !c.UsesKubernetes() {
 		err = errors.New("nothing to serve: give --backend URL, or --config FILE with pools")
 	}
 	return c, err

@@ -11,6 +11,8 @@ import (
 
 	"github.com/headway-gateway/headway/internal/admin"
 	"github.com/headway-gateway/headway/internal/dispatch"
+	"github.com/headway-gateway/headway/internal/envoy"
+	"github.com/headway-gateway/headway/internal/kube"
 	"github.com/headway-gateway/headway/internal/redis"
 	"github.com/headway-gateway/headway/router"
 )
@@ -66,7 +68,44 @@ func showStatus(p *page, s admin.Status) {
 			t.Requests, t.PromptTokens, t.CachedTokens, t.OutputTokens, t.WorkSeconds)
 	}
 	if s.Gateways != nil {
-		showGateways(p, *s.Gateways)
+		showGateways(p, *s.Gateways, s.Kubernetes == nil)
+	}
+	if s.Envoy != nil {
+		showEnvoy(p, *s.Envoy)
+	}
+	if s.Kubernetes != nil {
+		showKubernetes(p, *s.Kubernetes)
+	}
+}
+
+func showEnvoy(p *page, s envoy.Status) {
+	p.line("\nRequests at the endpoint picker: %d. Envoys that follow xDS: %d.", s.Requests, len(s.Proxies))
+	if s.Problem != "" {
+		p.line("Their configuration cannot be brought up to date: %s", s.Problem)
+	}
+	for _, proxy := range s.Proxies {
+		for _, kind := range slices.Sorted(maps.Keys(proxy.Rejected)) {
+			p.line("%s has rejected a %s, and keeps the last good one: %s", proxy.Node, kind, proxy.Rejected[kind])
+		}
+	}
+}
+
+func showKubernetes(p *page, s kube.Status) {
+	switch {
+	case !s.Synced:
+		p.line("\nKubernetes has not been read yet: %s", cmp.Or(s.Problem, "the first listing is under way"))
+	case s.Problem != "":
+		p.line("\nWhat was last read of Kubernetes stays in force: %s", s.Problem)
+	default:
+		p.line("\nKubernetes is being followed.")
+	}
+	if s.Leads {
+		p.line("This gateway leads, as %s.", s.Leader)
+	} else if s.Leader != "" {
+		p.line("The leader is %s.", s.Leader)
+	}
+	for _, note := range s.Notes {
+		p.line("Note: %s", note)
 	}
 }
 
@@ -81,14 +120,14 @@ func showDemand(p *page, demand map[string]dispatch.Demand) {
 	}
 }
 
-func showGateways(p *page, group redis.Status) {
+func showGateways(p *page, group redis.Status, elects bool) {
 	p.line("\nThis gateway is %s. It hears %s.", group.ID, cmp.Or(strings.Join(group.Peers, ", "), "no others"))
 	if group.Problem != "" {
 		p.line("Redis is out of reach: %s", group.Problem)
 	}
-	if group.Leader == "" {
+	if elects && group.Leader == "" {
 		p.line("No leader is known.")
-	} else {
+	} else if elects {
 		p.line("The leader is %s, with the fence %d.", group.Leader, group.Fence)
 	}
 	if len(group.Peers) > 0 && len(group.Demand) > 0 {

@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
-	"slices"
 	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -24,10 +23,11 @@ const maxRequestBytes = 64 << 10
 
 // An API is what the admin port serves.
 type API struct {
-	Fleet     *fleet.Fleet
-	History   *telemetry.History
-	Metrics   prometheus.Gatherer
-	Draining  func() bool
+	Fleet   *fleet.Fleet
+	History *telemetry.History
+	Metrics prometheus.Gatherer
+	// Unready returns a reason, or nothing.
+	Unready   func() string
 	Status    func() Status
 	SetPolicy func(router.Policy)
 	// Token is needed for every change. If it is empty, none can be made.
@@ -66,16 +66,11 @@ func isLocalName(hostPort string) bool {
 }
 
 func (a API) ready(w http.ResponseWriter, _ *http.Request) {
-	// An ejected replica counts: it still gets requests when there is no other.
-	canServe := func(s fleet.Status) bool { return s.State == fleet.Ready || s.State == fleet.Ejected }
-	switch {
-	case a.Draining():
-		http.Error(w, "draining", http.StatusServiceUnavailable)
-	case !slices.ContainsFunc(a.Fleet.Statuses(), canServe):
-		http.Error(w, "no replica is up", http.StatusServiceUnavailable)
-	default:
-		_, _ = io.WriteString(w, "ok\n")
+	if reason := a.Unready(); reason != "" {
+		http.Error(w, reason, http.StatusServiceUnavailable)
+		return
 	}
+	_, _ = io.WriteString(w, "ok\n")
 }
 
 func (a API) guard(call call) http.HandlerFunc {

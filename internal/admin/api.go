@@ -7,7 +7,9 @@ import (
 
 	"github.com/headway-gateway/headway/config"
 	"github.com/headway-gateway/headway/internal/dispatch"
+	"github.com/headway-gateway/headway/internal/envoy"
 	"github.com/headway-gateway/headway/internal/fleet"
+	"github.com/headway-gateway/headway/internal/kube"
 	"github.com/headway-gateway/headway/internal/openai"
 	"github.com/headway-gateway/headway/internal/redis"
 	"github.com/headway-gateway/headway/internal/telemetry"
@@ -72,6 +74,9 @@ type Status struct {
 	TenantList
 	// Gateways is there if Redis is configured.
 	Gateways *redis.Status `json:"gateways,omitempty"`
+	// So are these, where they are in use.
+	Envoy      *envoy.Status `json:"envoy,omitempty"`
+	Kubernetes *kube.Status  `json:"kubernetes,omitempty"`
 }
 
 type call func(*http.Request) (any, *openai.Error)

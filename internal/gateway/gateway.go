@@ -4,8 +4,6 @@ package gateway
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -19,7 +17,9 @@ import (
 	"github.com/headway-gateway/headway/config"
 	"github.com/headway-gateway/headway/internal/admin"
 	"github.com/headway-gateway/headway/internal/dispatch"
+	"github.com/headway-gateway/headway/internal/envoy"
 	"github.com/headway-gateway/headway/internal/fleet"
+	"github.com/headway-gateway/headway/internal/kube"
 	"github.com/headway-gateway/headway/internal/proxy"
 	"github.com/headway-gateway/headway/internal/redis"
 	"github.com/headway-gateway/headway/internal/telemetry"
@@ -40,8 +40,8 @@ type Options struct {
 
 // A Gateway serves until Stop.
 type Gateway struct {
-	// Addr and AdminAddr are where it listens.
-	Addr, AdminAddr string
+	// These are where it listens. The role control has only AdminAddr, and EnvoyAddr needs envoy.listen.
+	Addr, AdminAddr, EnvoyAddr string
 
 	options    Options
 	started    time.Time
@@ -51,6 +51,8 @@ type Gateway struct {
 	dispatcher *dispatch.Dispatcher
 	fleet      *fleet.Fleet
 	proxy      *proxy.Server
+	envoy      *envoy.Server // may be nil
+	cluster    *kube.Cluster // may be nil
 	draining   atomic.Bool
 	closers    []func()
 
@@ -75,19 +77,17 @@ func Start(c config.Config, options Options) (_ *Gateway, err error) {
 	}()
 	g.log = g.logs.start(c.Log, options, g.recorder)
 	g.onClose(g.logs.close)
-	clients, err := g.listen(c.Listen, "--listen")
+	ports, err := g.openPorts(&c)
 	if err != nil {
 		return nil, err
 	}
-	operators, err := g.listen(c.Admin, "--admin")
-	if err != nil {
-		return nil, err
-	}
-	g.Addr, g.AdminAddr = clients.Addr().String(), operators.Addr().String()
 
 	g.startDispatcher()
 	g.recall(c.StateDir)
 	g.startFleet()
+	if err := g.startCluster(&c); err != nil {
+		return nil, err
+	}
 	g.onClose(g.closeServices)
 	if err := g.apply(&c); err != nil {
 		return nil, err
@@ -98,21 +98,28 @@ func Start(c config.Config, options Options) (_ *Gateway, err error) {
 	if options.Tune != nil {
 		options.Tune(&proxyOptions)
 	}
-	certificate := g.applied.Load().certificate
-	if g.proxy, err = proxy.Start(clients, certificate, proxyOptions); err != nil {
+	if g.proxy, err = proxy.Start(ports.clients, g.applied.Load().parsed(), proxyOptions); err != nil {
 		return nil, err
 	}
+	if ports.proxies != nil {
+		g.startEnvoy(ports.proxies)
+	}
+	g.keepPlanes()
 	g.recorder.Watch(g.vitals)
-	g.startAdmin(operators)
+	g.startAdmin(ports.operators)
 	g.keepRemembering(c.StateDir)
 	g.watchFiles()
 	g.fleet.FollowDNS()
 
 	scheme := "http://"
-	if certificate != nil {
+	if c.TLS.CertFile != "" {
 		scheme = "https://"
 	}
-	g.log.Info("serving", "baseURL", scheme+g.Addr+"/v1", "admin", "http://"+g.AdminAddr, "policy", c.Policy)
+	if ports.clients == nil {
+		g.log.Info("controlling", "admin", "http://"+g.AdminAddr)
+	} else {
+		g.log.Info("serving", "baseURL", scheme+g.Addr+"/v1", "admin", "http://"+g.AdminAddr, "policy", c.Policy)
+	}
 	return g, nil
 }
 
@@ -124,6 +131,12 @@ func (g *Gateway) Config() *config.Config { return g.fleet.Table().Config }
 func (g *Gateway) Stop(ctx context.Context, delay time.Duration) {
 	g.draining.Store(true)
 	g.proxy.Drain()
+	if g.envoy != nil {
+		g.envoy.SetReady(g.knowsAll(), true)
+	}
+	if g.Config().Role == "control" {
+		delay = 0
+	}
 	timeout := g.Config().Timeouts.Drain
 	g.log.Info("draining", "acceptingFor", delay, "thenWaitingUpTo", timeout)
 	select {
@@ -132,7 +145,10 @@ func (g *Gateway) Stop(ctx context.Context, delay time.Duration) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
+	var planes sync.WaitGroup
+	planes.Go(func() { g.stopEnvoy(ctx) })
 	g.proxy.Shutdown(ctx)
+	planes.Wait()
 	g.log.Info("stopped")
 	g.close()
 }
@@ -143,17 +159,6 @@ func (g *Gateway) close() {
 	for _, closer := range slices.Backward(g.closers) {
 		closer()
 	}
-}
-
-func (g *Gateway) listen(address, flag string) (net.Listener, error) {
-	listener, err := net.Listen("tcp", address)
-	if failure, ok := errors.AsType[*net.OpError](err); ok {
-		return nil, fmt.Errorf("cannot listen on %s: %w; choose another address with %s", address, failure.Err, flag)
-	} else if err != nil {
-		return nil, err
-	}
-	g.onClose(func() { _ = listener.Close() })
-	return listener, nil
 }
 
 // background runs a loop until the gateway closes.
@@ -215,7 +220,7 @@ func (g *Gateway) startFleet() {
 
 func (g *Gateway) startAdmin(listener net.Listener) {
 	api := admin.API{
-		Fleet: g.fleet, History: &g.recorder.History, Metrics: g.recorder.Registry, Draining: g.draining.Load,
+		Fleet: g.fleet, History: &g.recorder.History, Metrics: g.recorder.Registry, Unready: g.unready,
 		Status: g.status, SetPolicy: g.setPolicy, Loopback: listener.Addr().(*net.TCPAddr).IP.IsLoopback(),
 	}
 	var err error

@@ -1,15 +1,19 @@
 package gateway
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"os"
 	"reflect"
 	"time"
 
 	"github.com/headway-gateway/headway/config"
 	"github.com/headway-gateway/headway/internal/dispatch"
+	"github.com/headway-gateway/headway/internal/envoy"
 	"github.com/headway-gateway/headway/internal/redis"
+	"github.com/headway-gateway/headway/internal/routes"
 	"github.com/headway-gateway/headway/internal/tenant"
 	"github.com/headway-gateway/headway/internal/tracing"
 	"github.com/headway-gateway/headway/router"
@@ -18,8 +22,33 @@ import (
 // applied is what goes with the configuration in force.
 type applied struct {
 	at          time.Time
-	certificate *tls.Certificate
+	certificate *routes.Certificate // of the client port, or nil
+	identity    *envoy.Identity
 	files       string // the fingerprint of the files that it names
+}
+
+func (a *applied) parsed() *tls.Certificate {
+	if a.certificate == nil {
+		return nil
+	}
+	return a.certificate.Parsed
+}
+
+func loadFiles(c *config.Config) (a *applied, err error) {
+	a = &applied{files: fingerprint(namedFiles(c)...)}
+	if c.TLS.CertFile != "" {
+		chain, errChain := os.ReadFile(c.TLS.CertFile)
+		key, errKey := os.ReadFile(c.TLS.KeyFile)
+		parsed, err := tls.X509KeyPair(chain, key)
+		if err := cmp.Or(errChain, errKey, err); err != nil {
+			return nil, fmt.Errorf("cannot load the certificate: %w", err)
+		}
+		a.certificate = &routes.Certificate{Name: "tls", Chain: chain, Key: key, Parsed: &parsed}
+	}
+	if c.Envoy.Listen != "" {
+		a.identity, err = envoy.LoadIdentity(c.Envoy.TLS)
+	}
+	return a, err
 }
 
 // Reload reads the configuration again, and applies all of it or none. It also opens the access log anew.
@@ -44,6 +73,9 @@ func (g *Gateway) reload(c *config.Config, err error) error {
 	if err == nil {
 		err = checkReloadable(g.Config(), c)
 	}
+	if err == nil && g.cluster != nil {
+		err = g.cluster.Check(c)
+	}
 	if err == nil {
 		err = g.apply(c)
 	}
@@ -64,10 +96,17 @@ func checkReloadable(old, next *config.Config) error {
 	}{
 		{"listen", old.Listen, next.Listen}, {"admin", old.Admin, next.Admin}, {"stateDir", old.StateDir, next.StateDir},
 		{"log.format", old.Log.Format, next.Log.Format}, {"limits.connections", old.Limits.Connections, next.Limits.Connections},
+		{"role", old.Role, next.Role}, {"the use of Kubernetes", old.UsesKubernetes(), next.UsesKubernetes()},
+		{"envoy.listen", old.Envoy.Listen, next.Envoy.Listen}, {"envoy.proxyListen", old.Envoy.ProxyListen, next.Envoy.ProxyListen},
+		{"envoy.token", old.Envoy.Token, next.Envoy.Token}, {"envoy.tls", old.Envoy.TLS, next.Envoy.TLS},
+		{"envoy.anonymousPicker", old.Envoy.AnonymousPicker, next.Envoy.AnonymousPicker},
 	} {
 		if fixed.old != fixed.next {
 			return fmt.Errorf("%s can change only with a restart", fixed.key)
 		}
+	}
+	if old.Envoy.Listen != "" && old.Limits.Body != next.Limits.Body { // gRPC's own limit follows it
+		return errors.New("with envoy.listen, limits.body can change only with a restart")
 	}
 	// That is also what a file looks like that has been cut short.
 	if len(old.Tenants) > 0 && len(next.Tenants) == 0 {
@@ -79,13 +118,9 @@ func checkReloadable(old, next *config.Config) error {
 // apply first does all that can fail, and only then changes anything.
 func (g *Gateway) apply(c *config.Config) (err error) {
 	old, first := g.Config(), g.applied.Load() == nil
-	next := &applied{files: fingerprint(namedFiles(c)...)}
-	if c.TLS.CertFile != "" {
-		certificate, err := tls.LoadX509KeyPair(c.TLS.CertFile, c.TLS.KeyFile)
-		if err != nil {
-			return fmt.Errorf("cannot load the certificate: %w", err)
-		}
-		next.certificate = &certificate
+	next, err := loadFiles(c)
+	if err != nil {
+		return err
 	}
 	outputs, err := g.logs.prepare(c.Log)
 	if err != nil {
@@ -115,9 +150,12 @@ func (g *Gateway) apply(c *config.Config) (err error) {
 		}
 	})
 	if !first {
-		g.proxy.Reconfigure(next.certificate)
+		g.proxy.Reconfigure(next.parsed())
 	}
-	if c.Redis != old.Redis {
+	if g.cluster != nil {
+		g.cluster.Configure(c)
+	}
+	if c.Redis != old.Redis && c.Role != "control" {
 		g.joinGroup(c.Redis)
 	}
 	next.at = time.Now()
@@ -143,6 +181,7 @@ func (g *Gateway) joinGroup(settings config.Redis) {
 	}
 	group, err := redis.Join(redis.Options{
 		Redis: settings, Dispatcher: g.dispatcher, Tenants: func() *tenant.Directory { return g.fleet.Table().Tenants }, Log: g.log,
+		Abstains: g.cluster != nil || g.Config().Role == "proxy",
 	})
 	if g.group.Store(group); err != nil { // the URL has been checked
 		g.log.Error("cannot use Redis", "cause", err)

@@ -1,7 +1,11 @@
 package gateway
 
 import (
+	"slices"
+
 	"github.com/headway-gateway/headway/internal/admin"
+	"github.com/headway-gateway/headway/internal/envoy/xds"
+	"github.com/headway-gateway/headway/internal/fleet"
 	"github.com/headway-gateway/headway/internal/telemetry"
 	"github.com/headway-gateway/headway/internal/tenant"
 	"github.com/headway-gateway/headway/router"
@@ -25,21 +29,49 @@ func (g *Gateway) status() admin.Status {
 	if group := g.group.Load(); group != nil {
 		s.Gateways = new(group.Status())
 	}
+	if g.envoy != nil {
+		s.Envoy = new(g.envoy.Status())
+	}
+	if g.cluster != nil {
+		s.Kubernetes = new(g.cluster.Status())
+	}
 	return s
+}
+
+// unready says why the gateway should get no requests, if there is a reason.
+func (g *Gateway) unready() string {
+	// An ejected replica counts: it still gets requests when there is no other.
+	canServe := func(s fleet.Status) bool { return s.State == fleet.Ready || s.State == fleet.Ejected }
+	switch {
+	case g.draining.Load():
+		return "draining"
+	case !g.knowsAll():
+		return "the cluster has not been read yet"
+	case g.cluster == nil && !slices.ContainsFunc(g.fleet.Statuses(), canServe): // in a cluster, its own 503 says more than a Service without endpoints
+		return "no replica is up"
+	}
+	return ""
 }
 
 func (g *Gateway) vitals() telemetry.Vitals {
 	s := g.status()
 	v := telemetry.Vitals{
 		BodyBytes: g.proxy.BodyBytes(), ResumeBytes: g.proxy.ResumeBytes(), Connections: g.proxy.Connections(),
-		DroppedLines: g.logs.dropped(), ConfigRefused: s.RefusedReload != "", Leader: true, Replicas: s.Replicas, Tenants: s.Tenants,
+		DroppedLines: g.logs.dropped(), ConfigRefused: s.RefusedReload != "", Leader: g.Config().Role != "proxy", Replicas: s.Replicas, Tenants: s.Tenants,
 	}
 	g.dispatcher.View(func(r *router.Router, queued int) { v.Queued, v.IndexBytes = queued, r.IndexBytes() })
-	if certificate := g.applied.Load().certificate; certificate != nil && certificate.Leaf != nil {
+	if certificate := g.applied.Load().parsed(); certificate != nil && certificate.Leaf != nil {
 		v.CertificateExpiry = certificate.Leaf.NotAfter.Unix()
 	}
 	if group := s.Gateways; group != nil {
 		v.RedisDown, v.Peers, v.Leader = group.Problem != "", len(group.Peers), group.Leads()
+	}
+	if cluster := s.Kubernetes; cluster != nil {
+		v.KubernetesDown, v.Leader = cluster.Problem != "", cluster.Leads
+	}
+	if e := s.Envoy; e != nil {
+		v.PickerRequests, v.Envoys = e.Requests, len(e.Proxies)
+		v.EnvoyRejected = e.Problem != "" || slices.ContainsFunc(e.Proxies, func(p xds.ProxyStatus) bool { return len(p.Rejected) > 0 })
 	}
 	return v
 }

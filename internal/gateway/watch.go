@@ -55,7 +55,7 @@ func (c *change) isDue(now string) bool {
 }
 
 func namedFiles(c *config.Config) []string {
-	paths := []string{c.TLS.CertFile, c.TLS.KeyFile}
+	paths := []string{c.TLS.CertFile, c.TLS.KeyFile, c.Envoy.TLS.CertFile, c.Envoy.TLS.KeyFile, c.Envoy.TLS.ClientCAFile}
 	for _, pool := range c.Pools {
 		for _, backend := range pool.Backends {
 			paths = append(paths, backend.CAFile)

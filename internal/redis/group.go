@@ -43,6 +43,8 @@ type Options struct {
 	Dispatcher *dispatch.Dispatcher
 	Tenants    func() *tenant.Directory
 	Log        *slog.Logger
+	// Abstains keeps the gateway out of the election.
+	Abstains bool
 }
 
 // A Group is one gateway's part in the group. It is safe for concurrent use.
@@ -86,7 +88,9 @@ func Join(options Options) (*Group, error) {
 	var ctx context.Context
 	ctx, g.stop = context.WithCancel(context.Background())
 	g.speaking.Go(func() { g.speak(ctx) })
-	g.speaking.Go(func() { g.campaign(ctx) })
+	if !g.Abstains {
+		g.speaking.Go(func() { g.campaign(ctx) })
+	}
 	g.listening.Go(func() { g.listen(ctx) })
 	return g, nil
 }

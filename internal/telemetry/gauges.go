@@ -13,6 +13,8 @@ type Vitals struct {
 	// CertificateExpiry is in seconds since 1970, or zero.
 	CertificateExpiry                int64
 	ConfigRefused, RedisDown, Leader bool
+	PickerRequests, Envoys           int
+	EnvoyRejected, KubernetesDown    bool
 
 	Replicas []fleet.Status
 	Tenants  []tenant.Status
@@ -41,6 +43,10 @@ func (r *Recorder) Watch(read func() Vitals) {
 	add("redis_down", "1 while Redis is configured and does not answer.")
 	add("peer_gateways", "Other gateways that this one hears through Redis.")
 	add("leader", "1 on the gateway that leads.")
+	add("kubernetes_down", "1 while Kubernetes is in use and cannot be read.")
+	add("picker_requests", "Requests that the endpoint picker follows now.")
+	add("envoys", "Envoys that are connected for xDS.")
+	add("envoy_config_rejected", "1 while the latest configuration for Envoy is not valid, or one has rejected it.")
 	add("replica_state", "1 for the state that the replica is in, 0 for the others.", "pool", "replica", "state")
 	add("replica_in_flight_requests", "Requests that this gateway has on the replica.", "pool", "replica")
 	add("replica_kv_usage_ratio", "Share of KV memory in use. Absent if the engine does not report it.", "pool", "replica")
@@ -75,6 +81,10 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	gauge("redis_down", oneIf(v.RedisDown))
 	gauge("peer_gateways", float64(v.Peers))
 	gauge("leader", oneIf(v.Leader))
+	gauge("kubernetes_down", oneIf(v.KubernetesDown))
+	gauge("picker_requests", float64(v.PickerRequests))
+	gauge("envoys", float64(v.Envoys))
+	gauge("envoy_config_rejected", oneIf(v.EnvoyRejected))
 
 	for _, s := range v.Replicas {
 		for _, state := range []fleet.State{fleet.Ready, fleet.Down, fleet.Ejected, fleet.Draining, fleet.Drained} {

@@ -80,7 +80,7 @@ labels: {{- include "headway.labels" (first .) | nindent 2 }}
 {{- define "headway.restartChecksum" }}
 {{- $config := include "headway.config" . | fromYaml }}
 {{- $envoy := omit ($config.envoy | default dict) "fallbacks" }}
-{{- list $config.kubernetes $envoy ($config.log).format ($config.limits).connections | toJson | sha256sum }}
+{{- list $config.kubernetes $envoy ($config.log).format ($config.limits).connections (empty $envoy | ternary nil ($config.limits).body) | toJson | sha256sum }}
 {{- end }}
 
 {{/* Templates can parse a duration only by adding it to a date. */}}
