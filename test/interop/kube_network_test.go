@@ -1,0 +1,94 @@
+//go:build interop
+
+package interop
+
+import (
+	"archive/zip"
+	"encoding/json"
+	"flag"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// crdsVariable names the folder of CRDs to the process in the private network.
+const crdsVariable = "HEADWAY_INTEROP_CRDS"
+
+// withCluster runs a top-level test again in a process with a network of its own, and gives it a cluster there.
+// EndpointSlices refuse loopback addresses, so pods get some of 10.0.0.0/8. In that network all of those are
+// local, and there is no other interface: nothing can leave it.
+func withCluster(t *testing.T, test func(*cluster)) {
+	if crds := os.Getenv(crdsVariable); crds != "" {
+		raiseLoopback(t)
+		test(startCluster(t, crds))
+		return
+	}
+	pattern := "^" + t.Name() + "$"
+	if _, subtests, found := strings.Cut(flag.Lookup("test.run").Value.String(), "/"); found {
+		pattern += "/" + subtests
+	}
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run", pattern, "-test.parallel", "4", "-test.timeout", (15 * time.Minute).String())
+	cmd.Env = append(os.Environ(), crdsVariable+"="+fetchCRDs(t), "HEADWAY_BINARY="+gatewayBinary)
+	cmd.Stdout, cmd.Stderr = t.Output(), t.Output()
+	cmd.SysProcAttr = endsWithTests()
+	cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET
+	cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}}
+	cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}}
+	if err := cmd.Start(); err != nil {
+		t.Fatalf("making a private network, which needs user namespaces: %v", err)
+	}
+	must(t, cmd.Wait())
+}
+
+func raiseLoopback(t *testing.T) {
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
+	must(t, err)
+	defer func() { _ = unix.Close(socket) }()
+	up, err := unix.NewIfreq("lo")
+	must(t, err)
+	up.SetUint16(unix.IFF_UP)
+	must(t, unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, up))
+	alias, err := unix.NewIfreq("lo:pods")
+	must(t, err)
+	must(t, alias.SetInet4Addr([]byte{10, 0, 0, 1})) // the mask defaults to /8
+	must(t, unix.IoctlIfreq(socket, unix.SIOCSIFADDR, alias))
+}
+
+// fetchCRDs copies them from their Go modules to a folder. Those that a cluster need not have go to "optional" in it.
+func fetchCRDs(t *testing.T) string {
+	dir := t.TempDir()
+	must(t, os.Mkdir(filepath.Join(dir, "optional"), 0o700))
+	copyFromModule(t, dir, "sigs.k8s.io/gateway-api", "config/crd/standard/gateway.networking.k8s.io_",
+		"gatewayclasses", "gateways", "httproutes", "referencegrants")
+	copyFromModule(t, dir, "sigs.k8s.io/gateway-api-inference-extension", "config/crd/bases/inference.networking.k8s.io_", "inferencepools")
+	copyFromModule(t, filepath.Join(dir, "optional"), "github.com/llm-d/llm-d-router@v1.0.0", "config/crd/bases/llm-d.ai_", "inferenceobjectives")
+	return dir
+}
+
+func copyFromModule(t *testing.T, dir, module, prefix string, names ...string) {
+	cmd := exec.Command("go", "mod", "download", "-json", module)
+	if strings.Contains(module, "@") { // It is not in go.mod, and must not get into go.sum or fetch a toolchain.
+		cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOTOOLCHAIN=local")
+	}
+	// A module that asks for a newer Go fails the command, but is downloaded all the same.
+	output, err := cmd.Output()
+	var download struct{ Path, Version, Zip string }
+	if json.Unmarshal(output, &download) != nil || download.Zip == "" {
+		t.Fatalf("downloading %s: %v\n%s", module, err, output)
+	}
+	archive, err := zip.OpenReader(download.Zip)
+	must(t, err)
+	defer func() { _ = archive.Close() }()
+	for _, name := range names {
+		text, err := fs.ReadFile(archive, download.Path+"@"+download.Version+"/"+prefix+name+".yaml")
+		must(t, err)
+		must(t, os.WriteFile(filepath.Join(dir, name+".yaml"), text, 0o600))
+	}
+}
