@@ -26,8 +26,10 @@ import (
 // The network is private, so ports can be fixed.
 const apiAddr, etcdURL, etcdPeerURL = "127.0.0.1:6443", "http://127.0.0.1:2379", "http://127.0.0.1:2380"
 
-const auditPolicy = `{apiVersion: audit.k8s.io/v1, kind: Policy, omitStages: [RequestReceived],
-  rules: [{level: Metadata, userGroups: ["system:serviceaccounts"]}]}`
+const auditPolicy = `apiVersion: audit.k8s.io/v1
+kind: Policy
+omitStages: [RequestReceived]
+rules: [{level: Metadata, userGroups: ["system:serviceaccounts"]}]`
 
 // A cluster is a real control plane, with stand-ins for a node's kubelet and kube-proxy.
 type cluster struct {
