@@ -54,7 +54,7 @@ func TestEnginesAreDetected(t *testing.T) {
 	}} {
 		client := replay(t, tc.routes)
 		got, err := client.Probe(t.Context(), Info{})
-		if err != nil || !reflect.DeepEqual(got, tc.want) {
+		if tc.want.Address = strings.TrimPrefix(client.root, "http://"); err != nil || !reflect.DeepEqual(got, tc.want) {
 			t.Errorf("got %+v (%v), want %+v", got, err, tc.want)
 		}
 		metrics, _ := client.Scrape(t.Context())

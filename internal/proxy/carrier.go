@@ -33,6 +33,8 @@ type Arrival struct {
 	Subset []string
 	// Fallbacks is the most addresses to name after the first.
 	Fallbacks int
+	// KnowsKeys is set if the carrier gives each address its key by itself.
+	KnowsKeys bool
 }
 
 // An Edit changes a head. The fields in Set replace any of the same name, and those in Add do not.
@@ -43,7 +45,7 @@ type Edit struct {
 
 // An Order says where a request goes, and in what form.
 type Order struct {
-	// Addresses are to be tried in turn. They share the Key and the Prefix to the path, which may both be empty.
+	// Addresses are to be tried in turn. They share the Prefix to the path, and the Key is for the carrier to send. Both may be empty.
 	Addresses   []string
 	Key, Prefix string
 	Model       string

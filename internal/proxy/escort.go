@@ -135,6 +135,9 @@ func (e *escort) order() Order {
 		Addresses: e.addresses(), Key: target.Key, Prefix: target.Prefix, Model: e.ticket.Model, Body: e.request.Body(nil, e.edits()),
 		RetryOnStatus: !e.atMostOnce, RetryOnReset: !e.atMostOnce && !e.route.Stores && e.ticket.Streamed,
 	}
+	if e.leavesKeys() {
+		o.Key = ""
+	}
 	o.Edited = len(o.Body) > 1 || len(e.header.get("Content-Encoding")) > 0
 	for _, f := range e.header.fields {
 		if !f.Is("Host") && (isOurs(f) || e.withholds(f, target)) {
@@ -151,12 +154,15 @@ func (e *escort) order() Order {
 	return o
 }
 
+// leavesKeys reports whether the carrier can supply them. It knows addresses, and a path may have another key.
+func (e *escort) leavesKeys() bool { return e.arrival.KnowsKeys && e.endpoint.Target.Prefix == "" }
+
 // addresses returns the leased replica's, and then those of the next cheapest that can take the very same bytes.
 func (e *escort) addresses() []string {
 	table, chosen, addresses := e.Table(), e.endpoint.Target, []string{e.endpoint.Address}
 	for _, cost := range e.lease.Decision().Costs[1:] {
 		other := table.Endpoint(table.Owner(cost.Replica))
-		if len(addresses) <= e.arrival.Fallbacks && other.Link != nil && other.Target.Key == chosen.Key && other.Target.Prefix == chosen.Prefix {
+		if len(addresses) <= e.arrival.Fallbacks && other.Link != nil && other.Target.Prefix == chosen.Prefix && (e.leavesKeys() || other.Target.Key == chosen.Key) {
 			addresses = append(addresses, other.Address)
 		}
 	}

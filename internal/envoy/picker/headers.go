@@ -78,8 +78,7 @@ func (s *stream) mutationFor(order proxy.Order) *extproc.HeaderMutation {
 	if order.Prefix != "" {
 		set(":path", order.Prefix+s.path)
 	}
-	// Our own Envoy knows the key of each address, but a path may have another.
-	if order.Key != "" && (!s.managed || order.Prefix != "") {
+	if order.Key != "" {
 		set("authorization", "Bearer "+order.Key)
 	}
 	if !s.managed {

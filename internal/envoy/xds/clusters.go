@@ -7,10 +7,8 @@ import (
 	"time"
 
 	cluster "github.com/envoyproxy/go-control-plane/envoy/config/cluster/v3"
-	mutation "github.com/envoyproxy/go-control-plane/envoy/config/common/mutation_rules/v3"
 	core "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	endpoint "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
-	headermutation "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/header_mutation/v3"
 	codec "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/upstream_codec/v3"
 	manager "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
 	leastrequest "github.com/envoyproxy/go-control-plane/envoy/extensions/load_balancing_policies/least_request/v3"
@@ -33,8 +31,7 @@ const (
 	// upstreamIdle is under the 5 s after which engines close a connection.
 	upstreamIdle = 4 * time.Second
 	// usualKey marks the endpoints that Envoy may choose by itself.
-	usualKey     = "usual"
-	ownNamespace = "headway"
+	usualKey = "usual"
 )
 
 func poolCluster(pool string) string       { return "pool:" + pool }
@@ -71,7 +68,7 @@ func (b *builder) addPool(name string, hosts []fleet.Host) {
 	b.add(assignment(c.GetName(), endpoints))
 }
 
-// distinct leaves one host for each address, which is all that Envoy knows of them. One without a path comes first.
+// distinct leaves one host for each address, which is all that Envoy knows of them. They are sorted, so one without a path wins.
 func distinct(hosts []fleet.Host) []fleet.Host {
 	seen := map[netip.AddrPort]bool{}
 	return slices.DeleteFunc(slices.Clone(hosts), func(h fleet.Host) bool {
@@ -101,17 +98,9 @@ func replicaEndpoint(h fleet.Host, sparesStandby bool) *endpoint.LbEndpoint {
 		}}
 	}
 	if h.Target.Key != "" {
-		e.Metadata.FilterMetadata[ownNamespace] = oneField("authorization", structpb.NewStringValue("Bearer "+h.Target.Key))
+		e.Metadata.FilterMetadata[keyNamespace] = keyMetadata(h.Target.Key)
 	}
 	return e
-}
-
-// keyFilter gives each replica its own key, whoever chose it.
-func (b *builder) keyFilter() *manager.HttpFilter {
-	key := setHeader("authorization", `%UPSTREAM_METADATA(`+ownNamespace+`:authorization)%`)
-	return b.filter("envoy.filters.http.header_mutation", &headermutation.HeaderMutation{Mutations: &headermutation.Mutations{
-		RequestMutations: []*mutation.HeaderMutation{{Action: &mutation.HeaderMutation_Append{Append: key}}},
-	}})
 }
 
 func (b *builder) addService(name string, service routes.Service) {

@@ -43,14 +43,21 @@ func (b *builder) filter(name string, settings checked) *manager.HttpFilter {
 func (b *builder) filters() []*manager.HttpFilter {
 	var steering []*mutation.HeaderMutation
 	for _, name := range ownproxy.SteeringFields {
-		steering = append(steering, &mutation.HeaderMutation{Action: &mutation.HeaderMutation_Remove{Remove: name}})
+		steering = append(steering, removal(name))
 	}
 	picks, readsModel := b.filter(pickerFilter, b.picker()), b.filter(modelFilter, b.modelReader())
 	picks.Disabled, readsModel.Disabled = true, true // routes turn them on
 	return []*manager.HttpFilter{
-		b.filter("envoy.filters.http.header_mutation", &headermutation.HeaderMutation{Mutations: &headermutation.Mutations{RequestMutations: steering}}),
-		picks, readsModel, b.filter("envoy.filters.http.router", &router.Router{SuppressEnvoyHeaders: true}),
+		b.headerFilter(steering...), picks, readsModel, b.keySaver(), b.filter("envoy.filters.http.router", &router.Router{SuppressEnvoyHeaders: true}),
 	}
+}
+
+func (b *builder) headerFilter(changes ...*mutation.HeaderMutation) *manager.HttpFilter {
+	return b.filter("envoy.filters.http.header_mutation", &headermutation.HeaderMutation{Mutations: &headermutation.Mutations{RequestMutations: changes}})
+}
+
+func removal(name string) *mutation.HeaderMutation {
+	return &mutation.HeaderMutation{Action: &mutation.HeaderMutation_Remove{Remove: name}}
 }
 
 // picker does not use the protocol's duplex mode. Envoy keeps no copy of a body in that, so the picker's death
@@ -111,15 +118,15 @@ func localReplies() *manager.LocalReplyConfig {
 	failed, _ := structpb.NewStruct(map[string]any{"error": map[string]any{ // it holds only strings
 		"message": "Envoy could not serve the request: %RESPONSE_CODE_DETAILS%", "type": "server_error", "code": "envoy_failed",
 	}})
+	asJSON := text("%LOCAL_REPLY_BODY%")
+	asJSON.ContentType = "application/json"
 	return &manager.LocalReplyConfig{Mappers: []*manager.ResponseMapper{{
 		Filter: &accesslog.AccessLogFilter{FilterSpecifier: &accesslog.AccessLogFilter_StatusCodeFilter{StatusCodeFilter: &accesslog.StatusCodeFilter{
 			Comparison: &accesslog.ComparisonFilter{Value: &core.RuntimeUInt32{DefaultValue: uint32(pickerDown), RuntimeKey: "headway.picker_down"}},
 		}}},
 		StatusCode: wrapperspb.UInt32(http.StatusServiceUnavailable), Body: inline(errPickerDown.Body()),
-		HeadersToAdd: []*core.HeaderValueOption{setHeader("retry-after", "1")},
-		BodyFormatOverride: &core.SubstitutionFormatString{
-			ContentType: "application/json", Format: &core.SubstitutionFormatString_TextFormatSource{TextFormatSource: inline([]byte("%LOCAL_REPLY_BODY%"))},
-		},
+		HeadersToAdd:       []*core.HeaderValueOption{setHeader("retry-after", "1")},
+		BodyFormatOverride: asJSON,
 	}, {
 		Filter: &accesslog.AccessLogFilter{FilterSpecifier: &accesslog.AccessLogFilter_ResponseFlagFilter{
 			ResponseFlagFilter: &accesslog.ResponseFlagFilter{Flags: []string{"UH", "UF", "UC", "UR", "UT", "UO", "URX", "NC", "SI"}},
