@@ -16,8 +16,8 @@ import (
 // has matched by its old routes.
 const lingerFor = 5 * time.Second
 
-// Discover takes a cluster's routes and pods. It does not block. Pods that are no longer ready stop getting
-// requests at once; the rest comes into force when the new ones have been probed.
+// Discover takes a cluster's routes and pods. It does not block. Pods that are no longer ready, a Service's too,
+// stop getting requests at once; the rest comes into force when the new ones have been probed.
 func (f *Fleet) Discover(found *routes.Table) {
 	members := map[string]routes.Member{}
 	for _, pool := range found.Pools {
@@ -38,10 +38,31 @@ func (f *Fleet) Discover(found *routes.Table) {
 			f.updateDraining(r, b)
 		}
 	})
+	if now := f.withLatestServices(f.routes); now != f.routes {
+		f.routes = now
+		f.follow(f.table.Swap(f.newTable()))
+	}
 	select {
 	case f.rediscovered <- struct{}{}:
 	default:
 	}
+}
+
+// withLatestServices gives a table's Services the endpoints that the cluster has now. The caller holds mu.
+func (f *Fleet) withLatestServices(table *routes.Table) *routes.Table {
+	if f.found == nil {
+		return table
+	}
+	services, changed := maps.Clone(table.Services), false
+	for name, service := range services {
+		if latest, exists := f.found.Services[name]; exists && !slices.Equal(latest.Endpoints, service.Endpoints) {
+			services[name], changed = latest, true
+		}
+	}
+	if !changed {
+		return table
+	}
+	return &routes.Table{Pools: table.Pools, Services: services, Ports: table.Ports}
 }
 
 func (f *Fleet) followCluster() {
