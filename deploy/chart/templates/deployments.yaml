@@ -64,11 +64,18 @@ spec:
           args: [envoy-bootstrap, --config, /etc/headway/headway.yaml, --output, /var/lib/headway/envoy.json]
           {{- include "headway.gatewayContainer" $ | nindent 10 }}
           resources: {{- toYaml $settings.resources | nindent 12 }}
-        # As a sidecar it is stopped only after the gateway has drained.
+        # As a sidecar it outlasts the gateway, which drains it through the admin socket.
         - name: envoy
           restartPolicy: Always
           image: {{ $.Values.envoy.image | quote }}
-          args: [--config-path, /var/lib/headway/envoy.json, --disable-hot-restart, --concurrency, {{ quote $.Values.envoy.workers }}]
+          args:
+            - --config-path
+            - /var/lib/headway/envoy.json
+            - --config-yaml
+            - "admin: {address: {pipe: {path: /var/lib/headway/envoy.sock}}}"
+            - --disable-hot-restart
+            - --concurrency
+            - {{ quote $.Values.envoy.workers }}
           {{- include "headway.container" $ | nindent 10 }}
           resources: {{- toYaml $.Values.envoy.resources | nindent 12 }}
           readinessProbe:
