@@ -25,11 +25,21 @@ import (
 type entrance struct {
 	*serviceProxy
 	address string
+	kept    *http.Transport // if connections are reused
 }
 
 func (c *cluster) entrance(ip string, port int) entrance {
-	return entrance{c.serviceProxy, net.JoinHostPort(ip, fmt.Sprint(port))}
+	return entrance{serviceProxy: c.serviceProxy, address: net.JoinHostPort(ip, fmt.Sprint(port))}
 }
+
+func (e entrance) dial(ctx context.Context, _, _ string) (net.Conn, error) {
+	return e.dialService(ctx, e.address)
+}
+
+// Calls carry aliceKey, and the settings aliceAlone make it the only one.
+const aliceKey, aliceAlone = "the-key-of-alice", "config.tenants[0].name=alice,config.tenants[0].keys[0]=" + aliceKey
+
+var noKey = []string{"Authorization", ""}
 
 // A call is a request. The zero value is a chat with podModel.
 type call struct {
@@ -60,7 +70,7 @@ func (c call) body() string {
 	return fmt.Sprintf(`{"model":%q,"stream":%t,"messages":[{"role":"user","content":"Hello"}]}`, cmp.Or(c.model, podModel), c.stream)
 }
 
-// begin uses a connection of its own, and gives it settleLimit.
+// begin gives the whole exchange settleLimit.
 func (e entrance) begin(c call) (*http.Response, error) {
 	scheme, body := "http://", c.body()
 	if c.tls != nil {
@@ -74,11 +84,11 @@ func (e entrance) begin(c call) (*http.Response, error) {
 		return nil, err
 	}
 	request.Header.Set("Content-Type", "application/json")
+	request.Header.Set("Authorization", "Bearer "+aliceKey)
 	for pair := range slices.Chunk(c.header, 2) {
 		request.Header.Set(pair[0], pair[1])
 	}
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) { return e.dialService(ctx, e.address) }
-	client := http.Client{Timeout: settleLimit, Transport: &http.Transport{DisableKeepAlives: true, DialContext: dial, TLSClientConfig: c.tls}}
+	client := http.Client{Timeout: settleLimit, Transport: cmp.Or(e.kept, &http.Transport{DisableKeepAlives: true, DialContext: e.dial, TLSClientConfig: c.tls})}
 	return client.Do(request)
 }
 
@@ -176,25 +186,28 @@ func (e entrance) holdStream(t *testing.T, c call, pods []*pod) (serving *pod, f
 	}
 }
 
-// A callLoop is clients that call without a break. Any failure fails the test.
+// A callLoop is two clients that call without a break, one of them on a connection that it keeps. Any failure fails the test.
 type callLoop struct {
+	call    call
 	answers atomic.Int64
 	stop    func()
 }
 
-func (e entrance) startLoop(t *testing.T) *callLoop {
-	const clients, pause = 2, 5 * time.Millisecond
+func (e entrance) startLoop(t *testing.T, c call) *callLoop {
+	const pause = 5 * time.Millisecond
+	keeping := e
+	keeping.kept = &http.Transport{DialContext: e.dial}
 	ctx, cancel := context.WithTimeout(t.Context(), 3*settleLimit)
 	var running sync.WaitGroup
-	loop := &callLoop{stop: func() {
+	loop := &callLoop{call: c, stop: func() {
 		cancel()
 		running.Wait()
 	}}
 	t.Cleanup(loop.stop)
-	for range clients {
+	for _, client := range []entrance{e, keeping} {
 		running.Go(func() {
 			for ; ctx.Err() == nil; time.Sleep(pause) {
-				if got := e.do(call{}); got.status != http.StatusOK || got.err != nil {
+				if got := client.do(c); got.status != http.StatusOK || got.err != nil {
 					t.Errorf("a request failed with %s: %s", got, got.body)
 					return
 				}

@@ -25,8 +25,8 @@ import (
 // network with all else, so in their arguments and ConfigMaps the mount paths, 0.0.0.0 and 127.0.0.1 are replaced.
 // One that ends is not started again.
 type containers struct {
-	*kubelet
 	*pod
+	kubelet   *kubelet
 	dir       string
 	localize  *strings.Replacer
 	processes []*server // in the order of their start
@@ -92,7 +92,7 @@ func (c *containers) filesOf(volume corev1.Volume) (map[string][]byte, error) {
 	}
 	files := map[string][]byte{}
 	if volume.ConfigMap != nil {
-		found, exists, _ := c.configMaps.GetByKey(c.Namespace + "/" + volume.ConfigMap.Name)
+		found, exists, _ := c.kubelet.configMaps.GetByKey(c.Namespace + "/" + volume.ConfigMap.Name)
 		if !exists {
 			return nil, fmt.Errorf("there is no ConfigMap %s", volume.ConfigMap.Name)
 		}
@@ -109,7 +109,7 @@ func (c *containers) secret(name string) (map[string][]byte, error) {
 }
 
 func (c *containers) startProcess(container corev1.Container) (*server, error) {
-	cmd := exec.Command(c.program(container))
+	cmd := exec.Command(c.kubelet.program(container))
 	for _, arg := range container.Args {
 		cmd.Args = append(cmd.Args, c.localize.Replace(arg))
 	}

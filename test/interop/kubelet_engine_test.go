@@ -16,6 +16,9 @@ import (
 
 const podModel = "chat"
 
+// The pods of muteApp are ready, and never answer.
+const muteApp = "mute"
+
 // A podEngine answers on each of a pod's ports as vLLM would, at any path, and says who it is.
 type podEngine struct {
 	pod    *pod
@@ -64,6 +67,12 @@ func (e *podEngine) stop(ctx context.Context) {
 
 func (e *podEngine) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Content-Type", "application/json")
+	if e.pod.Labels["app"] == muteApp {
+		e.open.Add(1)
+		defer e.open.Add(-1)
+		<-r.Context().Done()
+		return
+	}
 	switch r.URL.Path {
 	case "/health":
 	case "/v1/models":

@@ -39,10 +39,10 @@ type pod struct {
 	*corev1.Pod // as it was bound
 	ip          string
 	workload    workload
-	// ready is what the API server was last told. A test sets failing to make the readiness probe fail.
-	ready, failing atomic.Bool
-	deleted        context.Context
-	markDeleted    context.CancelFunc
+	cluster     *cluster
+	ready       atomic.Bool // as the API server was last told
+	deleted     context.Context
+	markDeleted context.CancelFunc
 }
 
 type workload interface {
@@ -85,10 +85,10 @@ func (k *kubelet) see(object any) {
 	i := slices.IndexFunc(k.pods, func(p *pod) bool { return p.UID == now.UID })
 	if i < 0 {
 		k.lastIP = k.lastIP.Next()
-		p := &pod{Pod: now, ip: k.lastIP.String()}
+		p := &pod{Pod: now, ip: k.lastIP.String(), cluster: k.cluster}
 		p.deleted, p.markDeleted = context.WithCancel(k.cluster.t.Context())
 		if p.workload = newPodEngine(p); k.program(now.Spec.Containers[0]) != "" {
-			p.workload = &containers{kubelet: k, pod: p, dir: k.cluster.path(string(p.UID))}
+			p.workload = &containers{kubelet: k, pod: p, dir: k.cluster.path(p.ip)}
 		}
 		i, k.pods = len(k.pods), append(k.pods, p)
 		k.running.Go(func() { k.runPod(p) })
@@ -109,12 +109,9 @@ func (k *kubelet) runPod(p *pod) {
 		k.cluster.t.Errorf("starting the pod %s/%s: %v\n%s", p.Namespace, p.Name, err, p.workload.log())
 		<-p.deleted.Done()
 	}
-	for reported := false; p.deleted.Err() == nil; time.Sleep(pollInterval) {
-		if ready := p.workload.probe() && !p.failing.Load(); !reported || ready != p.ready.Load() {
-			_, err := api.Patch(ctx, p.Name, types.StrategicMergePatchType, p.statusPatch(ready), metav1.PatchOptions{}, "status")
-			if reported = err == nil; reported {
-				p.ready.Store(ready)
-			}
+	for reported, last := false, false; p.deleted.Err() == nil; time.Sleep(pollInterval) {
+		if ready := p.workload.probe(); !reported || ready != last {
+			reported, last = p.report(ready) == nil, ready
 		}
 	}
 	grace, cancel := context.WithTimeout(ctx, time.Duration(*p.Spec.TerminationGracePeriodSeconds)*time.Second)
@@ -123,13 +120,18 @@ func (k *kubelet) runPod(p *pod) {
 	_ = api.Delete(ctx, p.Name, *metav1.NewDeleteOptions(0)) // It fails only while the API server is away.
 }
 
-func (p *pod) statusPatch(ready bool) []byte {
+// report tells the API server of the pod's readiness. That stands until the outcome of its probe changes.
+func (p *pod) report(ready bool) error {
 	status := map[bool]corev1.ConditionStatus{true: corev1.ConditionTrue, false: corev1.ConditionFalse}[ready]
 	patch, _ := json.Marshal(object{"status": corev1.PodStatus{
 		Phase: corev1.PodRunning, PodIP: p.ip, PodIPs: []corev1.PodIP{{IP: p.ip}},
 		Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: status, LastTransitionTime: metav1.Now()}},
 	}})
-	return patch
+	_, err := p.cluster.client.CoreV1().Pods(p.Namespace).Patch(p.cluster.t.Context(), p.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
+	if err == nil {
+		p.ready.Store(ready)
+	}
+	return err
 }
 
 // podsIn includes those that have ended.

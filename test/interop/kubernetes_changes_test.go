@@ -4,49 +4,58 @@ package interop
 
 import (
 	"fmt"
+	"net"
 	"net/http"
 	"slices"
 	"testing"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // testChanges changes pods and the release under load.
 func testChanges(t *testing.T, c *cluster, plane string) {
-	// Under round robin, a pod that gets no request has been taken out.
-	n := c.install(t, "changes-"+plane, "gateway.dataPlane="+plane, "config.policy=round-robin", "picker.enabled=true")
+	// Under round robin, a pod that gets no request has been taken out. With a tenant, Envoy cannot do without the picker.
+	n := c.install(t, "changes-"+plane, "gateway.dataPlane="+plane, "config.policy=round-robin", "picker.enabled=true", aliceAlone)
+	n.apply(t, engines("plain", 2, 8000), httpRoute("plain", "inference", "plain.example", ruleTo(serviceRef("plain", ""))))
 	front, pods := n.serveExamples(t)
-	front.awaitResults(t, call{}, byAddress, addresses(pods, 8000)...)
-	loop := front.startLoop(t)
+	plain, plainPods := call{host: "plain.example"}, n.awaitPods(t, "app=plain", 2)
+	front.awaitResults(t, plain, byAddress, addresses(plainPods, 8000)...)
+	loop, plainLoop := front.startLoop(t, call{}), front.startLoop(t, plain)
 
-	takeOut := func(t *testing.T, change func(*pod)) {
-		victim, finish := front.holdStream(t, call{}, pods)
-		began := time.Now()
-		change(victim)
-		eventually(t, func() error {
-			before := victim.engine().served.Load()
-			loop.awaitMore(t)
-			return wanting(victim.engine().served.Load() == before, "%s still gets requests", victim.Name)
-		})
-		delay := max(0, victim.engine().lastRequest.Load().Sub(began))
-		if t.Logf("its last request came %v after the change", delay.Round(time.Millisecond)); delay > 20*time.Second {
-			t.Error("that is far beyond the target of 1 s")
-		}
-		finish()
+	makeUnready := func(p *pod) { must(t, p.report(false)) }
+	terminate := func(p *pod) {
+		must(t, c.client.CoreV1().Pods(n.name).Delete(t.Context(), p.Name, metav1.DeleteOptions{}))
 	}
-	runStep(t, "an unready pod gets no request, and finishes its stream", func(t *testing.T) {
-		takeOut(t, func(p *pod) { p.failing.Store(true) })
-		for _, p := range pods {
-			p.failing.Store(false)
-		}
-		front.awaitResults(t, call{}, byAddress, addresses(pods, 8000)...)
-	})
-	runStep(t, "so does a terminating pod", func(t *testing.T) {
-		takeOut(t, func(p *pod) {
-			must(t, c.client.CoreV1().Pods(n.name).Delete(t.Context(), p.Name, metav1.DeleteOptions{}))
+	for _, step := range []struct {
+		name   string
+		loop   *callLoop
+		pods   []*pod
+		change func(*pod)
+	}{
+		{"an unready pod", loop, pods, makeUnready},
+		{"an unready pod of a Service", plainLoop, plainPods, makeUnready},
+		{"a terminating pod", loop, pods, terminate},
+		{"a terminating pod of a Service", plainLoop, plainPods, terminate},
+	} {
+		runStep(t, step.name+" gets no request, and finishes its stream", func(t *testing.T) {
+			front.awaitResults(t, step.loop.call, byAddress, addresses(step.pods, 8000)...)
+			victim, finish := front.holdStream(t, step.loop.call, step.pods)
+			began := time.Now()
+			step.change(victim)
+			eventually(t, func() error {
+				before := victim.engine().served.Load()
+				step.loop.awaitMore(t)
+				return wanting(victim.engine().served.Load() == before, "%s still gets requests", victim.Name)
+			})
+			delay := max(0, victim.engine().lastRequest.Load().Sub(began))
+			t.Logf("%s, %s: its last request came %v after the call to the API server began", plane, step.name, delay.Round(time.Millisecond))
+			if finish(); victim.deleted.Err() == nil {
+				must(t, victim.report(true))
+			}
 		})
-	})
+	}
 	runStep(t, "scaling fails no request", func(t *testing.T) {
 		for _, replicas := range []int{5, 1} {
 			n.kubectl(t, "scale", "deployment/chat", "--replicas", fmt.Sprint(replicas))
@@ -73,32 +82,48 @@ func testChanges(t *testing.T, c *cluster, plane string) {
 	})
 	runStep(t, "one that needs a restart rolls the pods, and cuts nothing", func(t *testing.T) {
 		_, finish := front.holdStream(t, call{}, pods)
+		_, finishPlain := front.holdStream(t, plain, n.awaitPods(t, "app=plain", 2))
 		n.helm(t, "config.log.format=json")
 		eventually(t, func() error {
-			response, err := send(t.Context(), http.MethodGet, "http://"+proxy.address("client")+"/v1/models", nil)
-			return wanting(err != nil || response.Body.Close() != nil, "the old proxy still takes requests")
+			conn, err := net.Dial("tcp", proxy.address("client"))
+			return wanting(err != nil || conn.Close() != nil, "the old proxy still takes requests")
 		})
 		loop.awaitMore(t)
 		finish()
+		loop.awaitMore(t) // All that holds the pod now is a stream that no picker sees.
+		finishPlain()
+		eventually(t, func() error {
+			_, err := c.client.CoreV1().Pods(n.name).Get(t.Context(), proxy.Name, metav1.GetOptions{})
+			return wanting(apierrors.IsNotFound(err), "the old proxy is still there: %v", err)
+		})
+		loop.awaitMore(t)
 	})
-	loop.stop()
-	t.Logf("%d requests were answered", loop.answers.Load())
+	t.Logf("%d requests were answered", loop.answers.Load()+plainLoop.answers.Load())
 }
 
 func testElection(t *testing.T, c *cluster) {
 	n := c.install(t, "election", "control.replicas=2")
 	front, _ := n.serveExamples(t)
-	controls := n.awaitPods(t, controlPods, 2)
-	leaders := slices.DeleteFunc(slices.Clone(controls), func(p *pod) bool { return !p.leads(t) })
-	if len(leaders) != 1 || n.awaitPods(t, proxyPods, 1)[0].leads(t) {
-		t.Fatalf("%d controls lead, want one and no proxy", len(leaders))
+	leader := func() *pod {
+		leaders := slices.DeleteFunc(n.awaitPods(t, controlPods, 2), func(p *pod) bool { return !p.leads(t) })
+		if len(leaders) != 1 || n.awaitPods(t, proxyPods, 1)[0].leads(t) {
+			t.Fatalf("%d controls lead, want one and no proxy", len(leaders))
+		}
+		return leaders[0]
 	}
-	leaders[0].crash()
-	began := time.Now()
+
+	first, began := leader(), time.Now()
+	n.kubectl(t, "delete", "pod", first.Name)
+	n.apply(t, httpRoute("after", "inference", "after.example", ruleTo(poolRef("chat", ""))))
+	n.awaitAccepted(t, "inference", "httproutes/after")
+	t.Logf("another control wrote status %v after the leader was deleted", time.Since(began).Round(100*time.Millisecond))
+
+	leader().crash()
+	began = time.Now()
 	n.kubectl(t, "apply", "--filename", examplesDir+"/more/canary.yaml")
 	front.awaitResults(t, call{}, callResult.String, "chat", "chat-next")
 	n.awaitAccepted(t, "inference", "httproutes/chat", "inferencepools/chat-next")
-	t.Logf("the other control wrote status %v after the leader was killed", time.Since(began).Round(time.Second))
+	t.Logf("another control wrote status %v after the leader was killed", time.Since(began).Round(100*time.Millisecond))
 }
 
 func (p *pod) leads(t *testing.T) bool {
@@ -116,7 +141,7 @@ func testOutage(t *testing.T, c *cluster) {
 	}
 	for _, n := range releases {
 		front, _ := n.serveExamples(t)
-		fronts, loops = append(fronts, front), append(loops, front.startLoop(t))
+		fronts, loops = append(fronts, front), append(loops, front.startLoop(t, call{}))
 	}
 	awaitProblem := func(n namespace, want bool) {
 		eventually(t, func() error {

@@ -146,13 +146,15 @@ func testConformance(t *testing.T, c *cluster) {
 		awaitParents()
 		second.await(t, get("ranks-too.second", "/"), "404")
 	})
-	t.Run("EppUnAvailableFailOpen, and FailClose", func(t *testing.T) {
+	t.Run("EppUnAvailableFailOpen", func(t *testing.T) {
 		second.awaitResults(t, steered("two.second", two[0]), byAddress, two[0])
 		for _, pool := range []string{"one", "two"} {
 			n.awaitPods(t, "app="+pool+"-picker", 1)[0].crash()
 		}
 		second.awaitResults(t, steered("two.second", two[0]), byAddress, two...)
-		first.await(t, steered("one.first", one[0]), "500")
+		if got := first.await(t, steered("one.first", one[0]), "503"); !strings.Contains(got.body, "picker_unavailable") {
+			t.Errorf("a pool that fails closed got %s", got.body)
+		}
 		chosen := call{host: "two.second.example", header: []string{"X-Gateway-Destination-Endpoint", two[0]}}
 		second.awaitResults(t, chosen, byAddress, two...)
 	})

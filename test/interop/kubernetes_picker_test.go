@@ -21,12 +21,10 @@ import (
 
 // testBeingThePicker plays someone else's Gateway: it calls the Service that a pool names, with TLS and no token.
 func testBeingThePicker(t *testing.T, c *cluster) {
-	n := c.install(t, "picker", "gateway.enabled=false", "picker.enabled=true")
+	n := c.install(t, "picker", "gateway.enabled=false", "picker.enabled=true", "config.policy=round-robin")
 	n.kubectl(t, "apply", "--filename", examplesDir+"/model.yaml", "--filename", examplesDir+"/more/other-gateway.yaml")
 	n.apply(t, engines("theirs", 1, 8000), inferencePool("theirs", "theirs", pickerRef("theirs", "FailClose"), 8000))
-	n.awaitPods(t, proxyPods, 1)
-	n.awaitPods(t, "app=theirs", 1)
-	pods := n.awaitPods(t, "app=chat", 2)
+	proxy, theirs, pods := n.awaitPods(t, proxyPods, 1)[0], n.awaitPods(t, "app=theirs", 1)[0], n.awaitPods(t, "app=chat", 2)
 
 	conn, err := grpc.NewClient("passthrough:///"+n.clusterIP(t, "headway-picker")+":9002", grpc.WithContextDialer(c.dialService),
 		grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{InsecureSkipVerify: true})))
@@ -41,10 +39,13 @@ func testBeingThePicker(t *testing.T, c *cluster) {
 		})
 	}
 	awaitPick(addresses(pods, 8000)...)
-	pods[0].failing.Store(true)
+	must(t, pods[0].report(false))
 	awaitPick(pods[1].address("8000"))
-	pods[1].failing.Store(true)
+	must(t, pods[1].report(false))
 	awaitPick("ServiceUnavailable")
+	for _, p := range pods {
+		must(t, p.report(true))
+	}
 
 	xds, err := discoveryv3.NewAggregatedDiscoveryServiceClient(conn).StreamAggregatedResources(t.Context())
 	must(t, err)
@@ -52,6 +53,21 @@ func testBeingThePicker(t *testing.T, c *cluster) {
 	if _, err := xds.Recv(); grpcstatus.Code(err) != codes.Unauthenticated {
 		t.Errorf("xDS without a token got %v, want Unauthenticated", err)
 	}
+
+	t.Run("behind a real Envoy that takes one address", func(t *testing.T) {
+		n.helm(t, "picker.fallbacks=0", aliceAlone)
+		n.apply(t, manifest(t, "testdata/kube-envoy.yaml", "PICKER", proxy.ip))
+		front := c.entrance(n.clusterIP(t, "their-envoy"), 80)
+		front.await(t, call{header: noKey}, "401")
+		front.awaitResults(t, call{}, byAddress, addresses(pods, 8000)...)
+		front.await(t, call{header: []string{"X-Gateway-Destination-Endpoint", theirs.address("8000")}}, "chat")
+		front.await(t, call{path: "/v1/load_lora_adapter"}, "404")
+		serving, finish := front.holdStream(t, call{}, pods)
+		n.kubectl(t, "delete", "pod", serving.Name, "--wait=false")
+		eventually(t, func() error { return wanting(serving.deleted.Err() != nil, "%s is not terminating", serving.Name) })
+		front.awaitResults(t, call{}, byAddress, addresses(n.awaitPods(t, "app=chat", 2), 8000)...)
+		finish()
+	})
 }
 
 // askForDestinations returns the addresses that a picker names for a chat, or the status with which it refuses.

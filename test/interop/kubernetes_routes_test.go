@@ -47,10 +47,12 @@ const addHeader = "filters: [{type: RequestHeaderModifier, requestHeaderModifier
 func testRoutes(t *testing.T, c *cluster, plane string) {
 	far := c.newNamespace(t, "far-"+plane)
 	far.apply(t, engines("far", 1, 8000))
-	n := c.install(t, "routes-"+plane, "gateway.dataPlane="+plane, "watch={"+far.name+"}")
-	one, two := n.applyCertificate(t, "one"), n.applyCertificate(t, "two")
+	// A probe may take as long as the interval, which is beyond the tests' patience.
+	n := c.install(t, "routes-"+plane, "gateway.dataPlane="+plane, "watch={"+far.name+"}", "config.health.interval=5m", aliceAlone,
+		"gateway.secretNamespaces={routes-"+plane+","+far.name+"}")
+	one, two, farTLS := n.applyCertificate(t, "one"), n.applyCertificate(t, "two"), far.applyCertificate(t, "far")
 	red, green, blue := poolRef("red", ""), poolRef("green", ""), serviceRef("blue", "")
-	n.apply(t, manifest(t, "testdata/kube-routes.yaml", "CLASS", n.name),
+	n.apply(t, manifest(t, "testdata/kube-routes.yaml", "CLASS", n.name, "FAR", far.name),
 		engines("red", 1, 8000), engines("green", 1, 8000), engines("blue", 1, 8000), engines("empty", 0, 8000),
 		httpRoute("exact", "front", "a.hosts.example", ruleTo(red)),
 		httpRoute("wild", "front", "*.hosts.example", ruleTo(green)),
@@ -61,10 +63,13 @@ func testRoutes(t *testing.T, c *cluster, plane string) {
 			ruleFor("{path: {value: /v1/chat}, headers: [{name: X-Team, value: a}]}", red),
 			ruleFor("{path: {value: /v1/chat}, headers: [{name: X-Team, value: a}, {name: X-Tier, value: b}]}", blue),
 			ruleFor("{path: {value: /docs}, method: GET}", blue),
+			ruleFor("{path: {value: /docs/nowhere}, method: GET}"),
+			ruleFor("{path: {value: /docs/weightless}, method: GET}", serviceRef("blue", "weight: 0")),
 			ruleFor("{path: {value: /empty}}", serviceRef("empty", ""))),
 		httpRoute("weights", "front", "weights.example",
 			ruleTo(poolRef("red", "weight: 2"), poolRef("green", "weight: 0"), serviceRef("blue", "weight: 1"), serviceRef("absent", "weight: 1"))),
 		httpRoute("far", "front", "far.example", ruleTo(serviceRef("far", "namespace: "+far.name))),
+		httpRoute("far-tls", "front", "far.secure.example", ruleTo(blue)),
 		httpRoute("one", "front", "one.secure.example", ruleTo(red)),
 		httpRoute("two", "front", "two.secure.example", ruleTo(blue)),
 		httpRoute("partly", "front", "partly.example", ruleTo(blue), "{matches: [{path: {value: /filtered}}], backendRefs: ["+blue+"], "+addHeader+"}"),
@@ -94,7 +99,13 @@ func testRoutes(t *testing.T, c *cluster, plane string) {
 			{call{host: host, path: "/docs/page", method: http.MethodGet}, "blue"},
 			{call{host: host, path: "/docsy", method: http.MethodGet}, "404"},
 			{call{host: host, path: "/docs/page"}, "404"},
+			{call{host: host, path: "/docs/../v1", method: http.MethodGet}, "400"},
+			{call{host: host, path: "/docs/nowhere", method: http.MethodGet}, "500"},
+			{call{host: host, path: "/docs/weightless", method: http.MethodGet}, "500"},
 			{call{host: host, path: "/empty"}, "503"},
+			{call{host: "a.hosts.example", path: "/v1/models", method: http.MethodGet}, "200"},
+			{call{host: "a.hosts.example", path: "/metrics", method: http.MethodGet}, "404"},
+			{call{host: "partly.example", path: "/readyz", method: http.MethodGet}, "blue"},
 		} {
 			front.await(t, test.call, test.want)
 		}
@@ -104,18 +115,28 @@ func testRoutes(t *testing.T, c *cluster, plane string) {
 		front.await(t, call{host: "a.hosts.example", header: elsewhere}, "red")
 		front.await(t, call{host: "matches.example", path: "/v1/chat", header: elsewhere}, "blue")
 	})
+	t.Run("a pool needs a tenant's key, and a Service does not", func(t *testing.T) {
+		front.await(t, call{host: "a.hosts.example", header: noKey}, "401")
+		front.await(t, call{host: "partly.example", header: noKey}, "blue")
+	})
 	t.Run("weights", func(t *testing.T) {
 		n.awaitConditions(t, "httproutes/weights", "front: Accepted=True", "front: ResolvedRefs=False BackendNotFound")
 		front.expectShares(t, call{host: "weights.example"}, map[string]float64{"red": 0.5, "blue": 0.25, "500": 0.25})
 	})
-	t.Run("a grant is given and withdrawn", func(t *testing.T) {
+	t.Run("a grant for a Service and a Secret is given and withdrawn", func(t *testing.T) {
 		expect := func(condition, result string) {
 			n.awaitConditions(t, "httproutes/far", "front: ResolvedRefs="+condition)
+			n.awaitConditions(t, "gateways/front", "far: ResolvedRefs="+condition)
 			front.await(t, call{host: "far.example"}, result)
+			eventually(t, func() error {
+				got := secure.do(call{host: farTLS.ServerName, tls: farTLS})
+				return wanting(condition == "True" && got.String() == "blue" || condition != "True" && got.err != nil, "HTTPS got %s", got)
+			})
 		}
 		expect("False RefNotPermitted", "500")
 		far.apply(t, "apiVersion: gateway.networking.k8s.io/v1beta1\nkind: ReferenceGrant\nmetadata: {name: grant}\n"+
-			`spec: {from: [{group: gateway.networking.k8s.io, kind: HTTPRoute, namespace: `+n.name+`}], to: [{group: "", kind: Service}]}`)
+			fmt.Sprintf(`spec: {from: [{%[1]s, kind: HTTPRoute}, {%[1]s, kind: Gateway}], to: [{group: "", kind: Service}, {group: "", kind: Secret}]}`,
+				"group: gateway.networking.k8s.io, namespace: "+n.name))
 		expect("True", "far")
 		far.kubectl(t, "delete", "referencegrant/grant")
 		expect("False RefNotPermitted", "500")
@@ -143,5 +164,14 @@ func testRoutes(t *testing.T, c *cluster, plane string) {
 		}
 		n.awaitConditions(t, "inferencepools/foreign", "front: Accepted="+condition)
 		front.await(t, call{host: "foreign.example"}, result)
+	})
+	t.Run("an unready pod is taken out while a new one is probed", func(t *testing.T) {
+		n.apply(t, engines(muteApp, 1, 8000), inferencePool(muteApp, muteApp, "", 8000), httpRoute(muteApp, "front", "mute.example", ruleTo(poolRef(muteApp, ""))))
+		mute := n.awaitPods(t, "app="+muteApp, 1)[0].engine()
+		eventually(t, func() error { return wanting(mute.open.Load() > 0, "the new pod has not been probed") })
+		for app, host := range map[string]string{"red": "a.hosts.example", "blue": "partly.example"} {
+			must(t, n.awaitPods(t, "app="+app, 1)[0].report(false))
+			front.await(t, call{host: host}, "503")
+		}
 	})
 }

@@ -123,7 +123,7 @@ func testExamples(t *testing.T, c *cluster) {
 func testPlainSelector(t *testing.T, c *cluster) {
 	models := c.newNamespace(t, "selected")
 	n := c.newNamespace(t, "selector")
-	n.kubectl(t, "create", "secret", "generic", "keys", "--from-literal", "alice=the-key-of-alice")
+	n.kubectl(t, "create", "secret", "generic", "keys", "--from-literal", "alice="+aliceKey)
 	n.helm(t, "gateway.enabled=false", "watch={selected}", "config.policy=round-robin",
 		"config.pools[0].name=chat,config.pools[0].pods.namespace=selected,config.pools[0].pods.selector=app!=other,config.pools[0].pods.ports={8000,8001}",
 		"config.tenants[0].name=alice,config.tenants[0].keys[0]=${ALICE}",
@@ -134,8 +134,8 @@ func testPlainSelector(t *testing.T, c *cluster) {
 	n.awaitPods(t, "app=chat", 1)
 
 	front := c.entrance(n.clusterIP(t, "headway"), 8080)
-	front.awaitResults(t, call{header: []string{"Authorization", "Bearer the-key-of-alice"}}, byAddress, addresses(models.awaitPods(t, "app=chat", 2), 8000, 8001)...)
-	front.await(t, call{}, "401")
+	front.awaitResults(t, call{}, byAddress, addresses(models.awaitPods(t, "app=chat", 2), 8000, 8001)...)
+	front.await(t, call{header: noKey}, "401")
 }
 
 func addresses(pods []*pod, ports ...int) (all []string) {

@@ -7,6 +7,7 @@ spec:
     - {name: http, protocol: HTTP, port: 80}
     - {name: one, protocol: HTTPS, port: 443, hostname: one.secure.example, tls: {certificateRefs: [{name: one}]}}
     - {name: two, protocol: HTTPS, port: 443, hostname: two.secure.example, tls: {certificateRefs: [{name: two}]}}
+    - {name: far, protocol: HTTPS, port: 443, hostname: far.secure.example, tls: {certificateRefs: [{name: far, namespace: FAR}]}}
 ---
 apiVersion: gateway.networking.k8s.io/v1
 kind: Gateway
