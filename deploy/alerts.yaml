@@ -129,6 +129,22 @@ groups:
           summary: Gateway {{ $labels.instance }} cannot reach Redis.
           description: It shares nothing with the other gateways until Redis is back. Its log gives the cause.
 
+      - alert: HeadwayKubernetesDown
+        expr: headway_kubernetes_down == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Gateway {{ $labels.instance }} cannot read Kubernetes.
+          description: It serves what it last read, and misses new pods and routes. gateway status gives the cause.
+
+      - alert: HeadwayEnvoyConfigRejected
+        expr: headway_envoy_config_rejected == 1
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: An Envoy of {{ $labels.instance }} does not run the latest configuration.
+          description: It keeps the last good one. gateway status gives the cause.
+
       - alert: HeadwayNoLeader
         expr: sum by (job) (headway_leader) == 0 and max by (job) (headway_peer_gateways) > 0
         for: 5m

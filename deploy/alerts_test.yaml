@@ -139,6 +139,10 @@ tests:
       - {series: 'headway_certificate_expiry_timestamp_seconds{instance="cleartext"}', values: 0+0x10}
       - {series: 'headway_redis_down{instance="ill"}', values: 1+0x10}
       - {series: 'headway_redis_down{instance="well"}', values: 0+0x9 1}
+      - {series: 'headway_kubernetes_down{instance="ill"}', values: 1+0x10}
+      - {series: 'headway_kubernetes_down{instance="well"}', values: 0+0x9 1}
+      - {series: 'headway_envoy_config_rejected{instance="ill"}', values: 1+0x10}
+      - {series: 'headway_envoy_config_rejected{instance="well"}', values: 0+0x9 1}
       - {series: 'headway_dropped_log_lines{instance="ill"}', values: 0+5x10}
       - {series: 'headway_dropped_log_lines{instance="well"}', values: 40+0x4 0+0x5}
       - {series: 'headway_leader{job="headless", instance="a"}', values: 0+0x10}
@@ -156,5 +160,7 @@ tests:
           - {labels: '{alertname="HeadwayCertificateExpiring", instance="ill"}', value: 1}
           - {labels: '{alertname="HeadwayCertificateExpiring", instance="expired"}', value: 1}
           - {labels: '{alertname="HeadwayRedisDown", instance="ill"}', value: 1}
+          - {labels: '{alertname="HeadwayKubernetesDown", instance="ill"}', value: 1}
+          - {labels: '{alertname="HeadwayEnvoyConfigRejected", instance="ill"}', value: 1}
           - {labels: '{alertname="HeadwayLogLinesDropped", instance="ill"}', value: 1}
           - {labels: '{alertname="HeadwayNoLeader", job="headless"}', value: 1}

@@ -100,7 +100,7 @@ func (f *Fleet) commit(ch change) error {
 		}
 		return err
 	}
-	f.config, f.tenants, f.routes = ch.config, ch.tenants, ch.routes
+	f.config, f.tenants, f.routes = ch.config, ch.tenants, f.withLatestServices(ch.routes)
 	var started []*watcher
 	var old *Table
 	// The table changes under the dispatcher's lock, so that whoever gets a lease finds its replica there.
