@@ -59,7 +59,8 @@ func Start(listener net.Listener, o Options) *Server {
 		XDS: xds.NewServer(o.Log), health: health.NewServer(),
 		picker: picker.New(picker.Options{Settings: o.Settings, Escort: o.Escort, Trusted: guard.trusts}),
 		grpc: grpc.NewServer(
-			grpc.Creds(eitherTransport{identity: o.Identity}), grpc.StreamInterceptor(guard.check), grpc.ConnectionTimeout(10*time.Second),
+			grpc.Creds(eitherTransport{identity: o.Identity}), grpc.StreamInterceptor(guard.check), grpc.ForceServerCodecV2(newCodec()),
+			grpc.ConnectionTimeout(10*time.Second),
 			grpc.MaxRecvMsgSize(int(c.Limits.Body)+1<<20), grpc.MaxHeaderListSize(64<<10), grpc.MaxConcurrentStreams(uint32(c.Limits.Connections)),
 			// Leases must end even if their proxy's machine vanishes.
 			grpc.KeepaliveParams(keepalive.ServerParameters{Time: 30 * time.Second, Timeout: 10 * time.Second}),
