@@ -30,7 +30,7 @@ type containers struct {
 	dir       string
 	localize  *strings.Replacer
 	processes []*server // in the order of their start
-	wasReady  bool
+	passes    int32     // of the readiness probes, in a row
 }
 
 func (c *containers) start() error {
@@ -146,14 +146,19 @@ func launch(name, addr, logPath string, cmd *exec.Cmd) (*server, error) {
 	return s, nil
 }
 
-// probe also brings the volumes up to date. A pod that is ready is asked less often, to spare the processor.
+// probe also brings the volumes up to date. A pod that has passed is asked less often, to spare the processor.
 func (c *containers) probe() bool {
-	if c.wasReady {
+	if c.passes > 0 {
 		time.Sleep(10 * pollInterval)
 	}
 	_ = c.writeVolumes() // While the API server is away, they stay as they are.
-	c.wasReady = !slices.ContainsFunc(slices.Concat(c.Spec.InitContainers, c.Spec.Containers), c.failsProbe)
-	return c.wasReady
+	all := slices.Concat(c.Spec.InitContainers, c.Spec.Containers)
+	if c.passes++; slices.ContainsFunc(all, c.failsProbe) {
+		c.passes = 0
+	}
+	return !slices.ContainsFunc(all, func(one corev1.Container) bool {
+		return one.ReadinessProbe != nil && c.passes < one.ReadinessProbe.SuccessThreshold
+	})
 }
 
 func (c *containers) failsProbe(container corev1.Container) bool {

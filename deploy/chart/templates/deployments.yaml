@@ -81,6 +81,8 @@ spec:
           readinessProbe:
             tcpSocket: {port: 10000}
             periodSeconds: 2
+            # Envoy may listen a moment before its own check has found the picker.
+            successThreshold: 2
       {{- end }}
       containers:
         - name: gateway
