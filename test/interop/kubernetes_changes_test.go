@@ -137,7 +137,7 @@ func testOutage(t *testing.T, c *cluster) {
 	var fronts []entrance
 	var loops []*callLoop
 	for _, plane := range []string{"proxy", "envoy"} {
-		releases = append(releases, c.install(t, "outage-"+plane, "gateway.dataPlane="+plane))
+		releases = append(releases, c.install(t, "outage-"+plane, "gateway.dataPlane="+plane, "config.policy=round-robin"))
 	}
 	for _, n := range releases {
 		front, _ := n.serveExamples(t)
@@ -172,5 +172,8 @@ func testOutage(t *testing.T, c *cluster) {
 		fronts[i].await(t, call{host: "dead-end.example"}, "500")
 		n.awaitAccepted(t, "inference", "httproutes/after")
 		awaitProblem(n, false)
+		pods := n.awaitPods(t, "app=chat", 2)
+		must(t, pods[0].report(false))
+		fronts[i].awaitResults(t, call{}, byAddress, pods[1].address("8000"))
 	}
 }

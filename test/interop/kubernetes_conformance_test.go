@@ -158,4 +158,12 @@ func testConformance(t *testing.T, c *cluster) {
 		chosen := call{host: "two.second.example", header: []string{"X-Gateway-Destination-Endpoint", two[0]}}
 		second.awaitResults(t, chosen, byAddress, two...)
 	})
+	t.Run("without our own picker, Envoy keeps to the pool and to the API", func(t *testing.T) {
+		proxy := infra.awaitPods(t, proxyPods, 1)[0]
+		proxy.crash()
+		eventually(t, func() error { return wanting(!proxy.ready.Load(), "the proxy is still ready") })
+		must(t, proxy.report(true)) // as it is until a real kubelet's probes have failed
+		first.awaitResults(t, call{host: "bare.first.example", header: []string{"X-Gateway-Destination-Endpoint", two[0]}}, byAddress, one...)
+		first.await(t, call{host: "bare.first.example", path: "/v1/load_lora_adapter"}, "404")
+	})
 }

@@ -52,7 +52,8 @@ func testRoutes(t *testing.T, c *cluster, plane string) {
 		"gateway.secretNamespaces={routes-"+plane+","+far.name+"}")
 	one, two, farTLS := n.applyCertificate(t, "one"), n.applyCertificate(t, "two"), far.applyCertificate(t, "far")
 	red, green, blue := poolRef("red", ""), poolRef("green", ""), serviceRef("blue", "")
-	n.apply(t, manifest(t, "testdata/kube-routes.yaml", "CLASS", n.name, "FAR", far.name),
+	fixed := manifest(t, "testdata/kube-routes.yaml", "CLASS", n.name, "FAR", far.name)
+	n.apply(t, fixed,
 		engines("red", 1, 8000), engines("green", 1, 8000), engines("blue", 1, 8000), engines("empty", 0, 8000),
 		httpRoute("exact", "front", "a.hosts.example", ruleTo(red)),
 		httpRoute("wild", "front", "*.hosts.example", ruleTo(green)),
@@ -164,6 +165,14 @@ func testRoutes(t *testing.T, c *cluster, plane string) {
 		}
 		n.awaitConditions(t, "inferencepools/foreign", "front: Accepted="+condition)
 		front.await(t, call{host: "foreign.example"}, result)
+	})
+	t.Run("a deleted Gateway's ports close, and its streams finish", func(t *testing.T) {
+		_, finish := front.holdStream(t, call{host: "a.hosts.example"}, n.awaitPods(t, "app=red", 1))
+		n.kubectl(t, "delete", "gateway/front")
+		eventually(t, func() error { return wanting(front.do(call{}).err != nil, "the port is still open") })
+		finish()
+		n.apply(t, fixed)
+		front.await(t, call{host: "a.hosts.example"}, "red")
 	})
 	t.Run("an unready pod is taken out while a new one is probed", func(t *testing.T) {
 		n.apply(t, engines(muteApp, 1, 8000), inferencePool(muteApp, muteApp, "", 8000), httpRoute(muteApp, "front", "mute.example", ruleTo(poolRef(muteApp, ""))))

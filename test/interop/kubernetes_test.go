@@ -118,6 +118,13 @@ func testExamples(t *testing.T, c *cluster) {
 		n.awaitAccepted(t, "inference", "httproutes/chat", "inferencepools/chat-next")
 		front.expectShares(t, call{}, map[string]float64{"chat": 0.9, "chat-next": 0.1})
 	})
+	t.Run("the address follows the load balancer", func(t *testing.T) {
+		n.kubectl(t, "patch", "service/headway-gateway", "--subresource=status", "--patch", `{"status":{"loadBalancer":{"ingress":[{"ip":"10.1.2.3"}]}}}`)
+		eventually(t, func() error {
+			address := n.awaitGateway(t, "inference")
+			return wanting(address == "10.1.2.3", "the Gateway has the address %s", address)
+		})
+	})
 }
 
 func testPlainSelector(t *testing.T, c *cluster) {
