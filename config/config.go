@@ -32,6 +32,8 @@ type Config struct {
 	Redis      Redis          `yaml:"redis"`
 	Envoy      Envoy          `yaml:"envoy"`
 	Kubernetes Kubernetes     `yaml:"kubernetes"`
+	Control    Control        `yaml:"control"`
+	Snapshots  Snapshots      `yaml:"snapshots"`
 	Tracing    Tracing        `yaml:"tracing"`
 	CORS       CORS           `yaml:"cors"`
 	Log        Log            `yaml:"log"`
@@ -56,6 +58,13 @@ type Pool struct {
 	Models []string `yaml:"models"`
 	// Fallback names the pool that gets the requests which this one would fail or refuse.
 	Fallback string `yaml:"fallback"`
+	// TTFTTarget and TokenGapTarget are what the number of replicas is chosen for. Zero means 2 s and 100 ms.
+	TTFTTarget     time.Duration `yaml:"ttftTarget"`
+	TokenGapTarget time.Duration `yaml:"tokenGapTarget"`
+	Replicas       Replicas      `yaml:"replicas"`
+	// Launch and Workload are the two ways to change that number.
+	Launch   Launch   `yaml:"launch"`
+	Workload Workload `yaml:"workload"`
 }
 
 // A Backend is one replica. In the file it may also be just its URL.

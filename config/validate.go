@@ -55,6 +55,8 @@ func (c *Config) validate(lines map[string]int) error {
 	c.checkServices(&k)
 	c.checkEnvoy(&k)
 	c.checkKubernetes(&k)
+	c.checkScaling(&k)
+	c.checkSnapshots(&k)
 	for i, origin := range c.CORS.Origins {
 		u, err := url.Parse(origin)
 		k.require(origin == "*" || err == nil && u.Host != "" && origin == u.Scheme+"://"+u.Host,

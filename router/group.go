@@ -17,7 +17,7 @@ func (r *Router) Together(change func()) {
 	r.regroup()
 }
 
-// regroup rebuilds the tables whole. What a pool has learned lasts as long as it has a member.
+// regroup rebuilds the tables whole. What a pool has learned outlasts its last member.
 func (r *Router) regroup() {
 	if r.changing {
 		return
@@ -32,6 +32,11 @@ func (r *Router) regroup() {
 			if first, own := r.byTarget[target][0].pool.rivals(), replica.pool.rivals(); first != own {
 				own.rival = first
 			}
+		}
+	}
+	for key, p := range old {
+		if r.pools[key] == nil && p.model.Trusted() {
+			r.keepDormant(p)
 		}
 	}
 	// A model that only standby replicas have is theirs to serve.

@@ -120,6 +120,7 @@ func (r *Router) open(l *Lease, prefix kvtier.Prefix, bestCached float64) {
 		p.cache.SetCapacity(int(float64(p.offer.CacheTokens) * p.pool.bytesPerToken.value / kvtier.BlockBytes))
 	}
 	l.blocks, l.claim = len(prefix), r.index.Record(p.cache, prefix)
+	p.saved.add(l.sentAt, p.model.Prefill(predictor.Prefill(l.load.Cached, 0)))
 	p.pool.prompt.add(l.load.Tokens)
 	p.pool.cached.add(bestCached)
 	if blocks, idleFor := l.claim.Reused(); 2*blocks > len(prefix) && idleFor > 0 {

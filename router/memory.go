@@ -65,8 +65,9 @@ func (r *Router) Remember() *Memory {
 	}
 	if r.memory != nil {
 		for key, old := range r.memory.saved.Pools {
+			dormant := len(old.Replicas) == 0
 			old.Replicas = maps.Clone(old.Replicas)
-			if maps.DeleteFunc(old.Replicas, func(name string, _ *predictor.Model) bool { return !silent[name] }); len(old.Replicas) > 0 {
+			if maps.DeleteFunc(old.Replicas, func(name string, _ *predictor.Model) bool { return !silent[name] }); len(old.Replicas) > 0 || dormant {
 				m.saved.Pools[key] = old
 			}
 		}
@@ -84,6 +85,20 @@ func (r *Router) Remember() *Memory {
 
 // Recall makes pools and replicas that are added from now on start from the memory, if they serve what they did then.
 func (r *Router) Recall(m *Memory) { r.memory = m }
+
+// keepDormant is for a pool that may only have been scaled to zero.
+func (r *Router) keepDormant(p *pool) {
+	const most = 256
+	pools := map[string]savedPool{p.key: p.save()}
+	if r.memory != nil {
+		for key, other := range r.memory.saved.Pools {
+			if key != p.key && (len(pools) < most || len(other.Replicas) > 0) {
+				pools[key] = other
+			}
+		}
+	}
+	r.memory = &Memory{savedRouter{pools}}
+}
 
 func (m *Memory) recallPool(p *pool) {
 	if m != nil && m.saved.Pools[p.key].Model != nil {

@@ -62,6 +62,7 @@ type Replica struct {
 	cache    *kvtier.Cache
 	// reportsCache is set by the first hit. Until then a missing count may mean that reporting is off.
 	reportsCache bool
+	saved        fading // seconds of prefill, by its cache
 
 	ledger
 	health

@@ -60,6 +60,8 @@ type Ticket struct {
 	Bytes int
 	// CanYield is set if an attempt may be dropped and made again.
 	CanYield bool
+	// Elastic is zero unless its target is such a pool.
+	Elastic Elastic
 
 	// Lease and Err are the result of Submit. They may be read once it has returned true, or after Ready.
 	Lease *router.Lease
@@ -79,6 +81,9 @@ type Ticket struct {
 	admitted  bool          // it has had a lease
 	droppable bool          // it had not, when it joined the queue
 
+	offeredTo string
+	price     time.Duration
+
 	leaseID  uint64
 	charged  time.Duration // to its flow, in advance
 	begun    bool
@@ -97,6 +102,8 @@ type Options struct {
 	// Tell, if set, hears what other gateways need to know. It runs under the dispatcher's lock, and must
 	// copy an event's Prefix to keep it.
 	Tell func(Event)
+	// Wake, if set, hears of a request for an Elastic pool that has no replica. It too runs under the lock.
+	Wake func()
 }
 
 // A Dispatcher guards a router with a lock and a queue.
@@ -116,6 +123,7 @@ type Dispatcher struct {
 	credit       float64                       // retries that may be made while every replica is failing
 	owners       owners
 	mirrors      map[string]map[uint64]*router.Lease // by gateway
+	elastics
 }
 
 // New returns a dispatcher with no replicas.
@@ -124,6 +132,7 @@ func New(clock Clock, options Options) *Dispatcher {
 		clock: clock, options: options, router: router.New(clock.Now(), options.Router), credit: maxCredit,
 		leased: map[uint64]*Ticket{}, overtaking: map[uint64]*Ticket{},
 		yielders: map[*router.Replica][]*Ticket{}, mirrors: map[string]map[uint64]*router.Lease{},
+		elastics: elastics{map[string]*Offered{}, map[string]string{}},
 	}
 }
 
@@ -140,6 +149,7 @@ func (d *Dispatcher) Configure(change func(*Options)) {
 func (d *Dispatcher) Submit(t *Ticket) (ready bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	defer d.offer(t)
 	now := d.clock.Now()
 	if t.serial == 0 {
 		d.serial++
@@ -161,7 +171,7 @@ func (d *Dispatcher) Submit(t *Ticket) (ready bool) {
 // pick reports whether the ticket now has a result.
 func (d *Dispatcher) pick(now time.Time, t *Ticket) bool {
 	lease, err := d.router.Pick(now, &t.Request)
-	if errors.Is(err, router.ErrBusy) {
+	if err = d.unlessComing(t, err); errors.Is(err, router.ErrBusy) {
 		return false
 	}
 	if t.Err = err; lease != nil {

@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -34,13 +35,14 @@ func (d *Dispatcher) rerank(now time.Time, t *Ticket) bool {
 
 // enqueue reports whether the ticket got its result without waiting.
 func (d *Dispatcher) enqueue(now time.Time, t *Ticket) bool {
-	if t.Err = d.router.Measure(now, &t.Request); t.Err != nil {
+	if err := d.unlessComing(t, d.router.Measure(now, &t.Request)); err != nil && !errors.Is(err, router.ErrBusy) {
+		t.Err = err
 		return true
 	}
 	d.rerank(now, t)
 	t.queuedAt = now
 	d.noteDeadline(now, t)
-	d.queue.add(t, d.router.Pool(t.Target))
+	d.queue.add(t, cmp.Or(d.router.Pool(t.Target), t.Elastic.Pool))
 	if d.release(now); t.Lease == nil && t.Err == nil && !t.admitted {
 		d.shed(now, t)
 	}

@@ -60,10 +60,7 @@ func (c *Client) Alive(ctx context.Context) bool {
 
 // Generate asks for one token, which shows whether the engine itself works and not just its HTTP server.
 func (c *Client) Generate(ctx context.Context, model string) error {
-	body, err := json.Marshal(map[string]any{"model": model, "prompt": "Hi", "max_tokens": 1})
-	if err == nil {
-		_, err = c.call(ctx, http.MethodPost, "/v1/completions", body)
-	}
+	_, err := c.post(ctx, "/v1/completions", map[string]any{"model": model, "prompt": "Hi", "max_tokens": 1})
 	return err
 }
 
