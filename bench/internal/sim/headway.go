@@ -18,10 +18,13 @@ import (
 type Headway struct {
 	// Weights are the tenants', where they are not 1.
 	Weights map[string]int
+	// Elastic is set if the number of engines follows demand.
+	Elastic dispatch.Elastic
 
 	world      *World
 	dispatcher *dispatch.Dispatcher
 	indexOf    map[*router.Replica]int
+	replicas   map[int]*router.Replica
 	releaseAt  float64
 }
 
@@ -40,7 +43,7 @@ var epoch = time.Unix(0, 0)
 
 // NewHeadway returns the rule, with the first replicas of the world's engines in use.
 func NewHeadway(w *World, policy router.Policy, replicas int) *Headway {
-	h := &Headway{world: w, indexOf: map[*router.Replica]int{}}
+	h := &Headway{world: w, indexOf: map[*router.Replica]int{}, replicas: map[int]*router.Replica{}}
 	defaults := config.Default()
 	h.dispatcher = dispatch.New(h, dispatch.Options{
 		Router: router.Options{Policy: policy}, QueueLength: defaults.Limits.Queue, QueueTimeout: defaults.Timeouts.Queue,
@@ -61,12 +64,15 @@ func (h *Headway) Add(index int) {
 	engine := h.world.Engines[index]
 	h.dispatcher.Update(func(now time.Time, r *router.Router) {
 		replica = r.Add(strconv.Itoa(index))
-		h.indexOf[replica] = index
+		h.indexOf[replica], h.replicas[index] = index, replica
 		r.SetOffer(replica, router.Offer{Models: []string{simengine.Model}, CacheTokens: engine.CacheTokens})
 		r.SetUp(now, replica, true)
 	})
 	interval := config.Default().Health.Interval
 	h.world.Every(func() float64 {
+		if h.replicas[index] == nil {
+			return -1
+		}
 		m := engine.Metrics()
 		h.dispatcher.Update(func(now time.Time, r *router.Router) {
 			r.Report(now, replica, router.Report{
@@ -76,6 +82,27 @@ func (h *Headway) Add(index int) {
 		})
 		return fleet.ScrapePause(interval, m.Running > 0, len(h.indexOf)).Seconds()
 	})
+}
+
+// SetDraining keeps new requests from an engine, or lets them back.
+func (h *Headway) SetDraining(index int, draining bool) {
+	h.dispatcher.Update(func(_ time.Time, r *router.Router) { r.SetDraining(h.replicas[index], draining) })
+}
+
+// InFlight counts an engine's requests.
+func (h *Headway) InFlight(index int) int { return h.replicas[index].Status().InFlight }
+
+// Remove takes an engine that has none out of use, and frees it.
+func (h *Headway) Remove(index int) {
+	h.dispatcher.Update(func(_ time.Time, r *router.Router) { r.Remove(h.replicas[index]) })
+	delete(h.indexOf, h.replicas[index])
+	delete(h.replicas, index)
+	h.world.Engines[index] = nil
+}
+
+// Offered returns the demand on the Elastic pool.
+func (h *Headway) Offered() dispatch.Offered {
+	return h.dispatcher.Offered(h.Elastic.Pool)[h.Elastic.Pool]
 }
 
 // Now is for the dispatcher.
@@ -103,7 +130,7 @@ func (h *Headway) Submit(f *Flight) {
 		Target: router.Target{Model: simengine.Model}, PromptBytes: f.Request.Prompt * simengine.BlockBytes / simengine.BlockTokens,
 		Streamed: f.Streamed,
 	}
-	p.Prefix = prefixOf(f.Request, p.PromptBytes)
+	p.Prefix, p.Elastic = prefixOf(f.Request, p.PromptBytes), h.Elastic
 	if h.dispatcher.Submit(&p.Ticket) {
 		p.Ready()
 	}

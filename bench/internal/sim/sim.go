@@ -72,7 +72,7 @@ type Engine struct {
 func Run(setup Setup, newRule func(*World) Rule) []*Flight {
 	w := &World{Rand: rand.New(rand.NewPCG(setup.Seed, 2)), setup: setup, open: len(setup.Load)}
 	for _, spec := range setup.Fleet {
-		w.Engines = append(w.Engines, &Engine{Engine: simengine.New(spec, w.Rand.Uint64())})
+		w.AddEngine(spec)
 	}
 	w.rule = newRule(w)
 	var arrive func(load trace.Load)
@@ -102,16 +102,26 @@ func Summarize(flights []*Flight) trace.Summary {
 	return trace.Summarize(results)
 }
 
+// AddEngine returns the index of a new one.
+func (w *World) AddEngine(spec simengine.Spec) int {
+	w.Engines = append(w.Engines, &Engine{Engine: simengine.New(spec, w.Rand.Uint64())})
+	return len(w.Engines) - 1
+}
+
 // At schedules something.
 func (w *World) At(at float64, do func()) {
 	w.serial++
 	w.events.push(event{max(at, w.Now), w.serial, do})
 }
 
-// Every does something now, and again after each pause that it returns.
+// Every does something now, and again after each pause that it returns, until one is negative.
 func (w *World) Every(do func() (pause float64)) {
 	var again func()
-	again = func() { w.At(w.Now+do(), again) }
+	again = func() {
+		if pause := do(); pause >= 0 {
+			w.At(w.Now+pause, again)
+		}
+	}
 	again()
 }
 
