@@ -144,6 +144,7 @@ func Default() Config {
 		Redis: Redis{Prefix: "headway"}, Tracing: Tracing{SamplePercent: 100},
 		Envoy:      Envoy{ProxyListen: "127.0.0.1:10000", Fallbacks: 2},
 		Kubernetes: Kubernetes{Lease: "headway", Gateway: GatewayAPI{DataPlane: "proxy"}},
+		Snapshots:  Snapshots{MaxSize: 100 << 30},
 		Log:        Log{Level: "info", Format: "text"},
 		Limits:     Limits{Body: 32 << 20, BodyMemory: 1 << 30, ResumeMemory: 256 << 20, PrefixIndex: 256 << 20, Queue: 4096, Connections: 50_000},
 		Timeouts: Timeouts{

@@ -1,0 +1,120 @@
+package snapshot
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/gvisor"
+)
+
+// nodeKey is the part that the machine decides. It asks only the kernel, never a cloud's metadata server.
+func nodeKey(series string, gpus []string) Key {
+	var system unix.Utsname
+	_ = unix.Uname(&system) // it fails only on a bad pointer
+	cpu, features := describeCPU(readText("/proc/cpuinfo"))
+	key := Key{
+		"machine": cmp.Or(series, readText("/sys/class/dmi/id/product_name"), "unknown"),
+		"cpu":     cpu, "cpuFeatures": features,
+		"kernel": unix.ByteSliceToString(system.Release[:]),
+		"root":   digestOf(gvisor.Links()),
+	}
+	if len(gpus) > 0 {
+		var models []string
+		for _, gpu := range gpus {
+			models = append(models, cmp.Or(gvisor.GPUFact(gpu, "Model"), "unknown"))
+		}
+		slices.Sort(models)
+		key["gpuModel"], key["gpuDriver"] = strings.Join(slices.Compact(models), ", "), cmp.Or(readText("/sys/module/nvidia/version"), "unknown")
+	}
+	return key
+}
+
+// describeCPU reads the first processor's entry, as x86 or Arm has it.
+func describeCPU(cpuinfo string) (model, features string) {
+	first, _, _ := strings.Cut(cpuinfo, "\n\n")
+	model = runtime.GOARCH
+	for line := range strings.Lines(first) {
+		name, value, _ := strings.Cut(line, ":")
+		switch strings.TrimSpace(name) {
+		case "vendor_id", "cpu family", "model", "CPU implementer", "CPU part":
+			model += " " + strings.TrimSpace(value)
+		case "flags", "Features":
+			features = strings.Join(slices.Sorted(slices.Values(strings.Fields(value))), " ")
+		}
+	}
+	return model, features
+}
+
+func readText(path string) string {
+	text, _ := os.ReadFile(path) // many machines lack one or another
+	return strings.TrimSpace(string(text))
+}
+
+// A gauge works out keys.
+type gauge struct {
+	digests *digests
+	node    func(series string, gpus []string) Key
+}
+
+// A reading is a key, and the state of the files from which it was worked out.
+type reading struct {
+	key   Key
+	trees []tree
+}
+
+// measure looks at every file, and reads those that have changed.
+func (g gauge) measure(ctx context.Context, c config.Snapshots, l config.Launch) (reading, error) {
+	return g.read(ctx, c, l, g.digests.measure)
+}
+
+// recall takes the files to be as they last were, which confirm must then show.
+func (g gauge) recall(ctx context.Context, c config.Snapshots, l config.Launch) (reading, error) {
+	return g.read(ctx, c, l, g.digests.recall)
+}
+
+func (g gauge) read(ctx context.Context, c config.Snapshots, l config.Launch, digest func(context.Context, string) (tree, error)) (reading, error) {
+	runsc, err := gvisor.Find(l.Sandbox.Runsc)
+	if err != nil {
+		return reading{}, err
+	}
+	build, err := g.digests.measure(ctx, runsc) // its --version may say nothing
+	if err != nil {
+		return reading{}, err
+	}
+	r := reading{specKey(l), []tree{build}}
+	maps.Copy(r.key, g.node(c.Machine, l.Devices))
+	r.key["runsc"] = build.Digest
+	for _, path := range l.Sandbox.Files {
+		t, err := digest(ctx, path)
+		if err != nil {
+			return reading{}, err
+		}
+		r.key[filePrefix+path], r.trees = t.Digest, append(r.trees, t)
+	}
+	return r, nil
+}
+
+var errTouched = errors.New("was written to since it was digested")
+
+// confirm shows that no file has been written to since it was digested, not even to put it back as it was.
+func (r reading) confirm(ctx context.Context) error {
+	for _, t := range r.trees {
+		files, err := walk(ctx, t.Path)
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		} else if err != nil || stampOf(files) != t.Stamp {
+			return fmt.Errorf("%s %w", t.Path, errTouched)
+		}
+	}
+	return nil
+}
