@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/headway-gateway/headway/internal/admin"
+	"github.com/headway-gateway/headway/internal/control"
 	"github.com/headway-gateway/headway/internal/dispatch"
 	"github.com/headway-gateway/headway/internal/envoy"
 	"github.com/headway-gateway/headway/internal/kube"
@@ -67,6 +68,12 @@ func showStatus(p *page, s admin.Status) {
 		p.line("%s\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%.1f s", t.Name, t.Priority, t.Weight, t.InFlight, t.Queued,
 			t.Requests, t.PromptTokens, t.CachedTokens, t.OutputTokens, t.WorkSeconds)
 	}
+	for _, pool := range s.Scaling {
+		showScaling(p, pool)
+	}
+	if s.Snapshots != nil {
+		showSnapshots(p, *s.Snapshots)
+	}
 	if s.Gateways != nil {
 		showGateways(p, *s.Gateways, s.Kubernetes == nil)
 	}
@@ -75,6 +82,29 @@ func showStatus(p *page, s admin.Status) {
 	}
 	if s.Kubernetes != nil {
 		showKubernetes(p, *s.Kubernetes)
+	}
+}
+
+func showScaling(p *page, s control.Status) {
+	verb := "wants"
+	if s.Driver == "advice" {
+		verb = "is advised"
+	}
+	p.line("\nPool %s %s %d replicas: %s. It has %d ready and %d starting, and plans on %.1f s for a start.", s.Pool, verb, s.Wanted, s.Reason, s.Ready, s.Starting, s.StartSeconds)
+	if s.Problem != "" {
+		p.line("It cannot get them: %s.", s.Problem)
+	}
+	if s.Note != "" {
+		p.line("Note: %s", s.Note)
+	}
+	if len(s.Members) > 0 {
+		p.line("MEMBER\tPHASE\tREPLICAS\tSTART\tLOG")
+	}
+	for _, m := range s.Members {
+		if m.Outdated {
+			m.Phase += ", outdated"
+		}
+		p.line("%s\t%s\t%s\t%s\t%s", m.ID, m.Phase, strings.Join(m.Replicas, ", "), m.How, m.Log)
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/headway-gateway/headway/internal/control"
 	"github.com/headway-gateway/headway/internal/fleet"
 	"github.com/headway-gateway/headway/internal/openai"
 	"github.com/headway-gateway/headway/internal/telemetry"
@@ -42,6 +43,7 @@ func (a API) Handler() http.Handler {
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	mux.HandleFunc("GET /readyz", a.ready)
 	mux.Handle("GET /metrics", promhttp.HandlerFor(a.Metrics, promhttp.HandlerOpts{MaxRequestsInFlight: 16}))
+	mux.HandleFunc("GET "+control.DemandPath, func(w http.ResponseWriter, _ *http.Request) { reply(w, a.Fleet.Report(), nil) })
 	for pattern, call := range a.routes() {
 		mux.Handle(pattern, a.guard(call))
 	}

@@ -6,12 +6,14 @@ import (
 	"time"
 
 	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/control"
 	"github.com/headway-gateway/headway/internal/dispatch"
 	"github.com/headway-gateway/headway/internal/envoy"
 	"github.com/headway-gateway/headway/internal/fleet"
 	"github.com/headway-gateway/headway/internal/kube"
 	"github.com/headway-gateway/headway/internal/openai"
 	"github.com/headway-gateway/headway/internal/redis"
+	"github.com/headway-gateway/headway/internal/snapshot"
 	"github.com/headway-gateway/headway/internal/telemetry"
 	"github.com/headway-gateway/headway/internal/tenant"
 	"github.com/headway-gateway/headway/router"
@@ -72,6 +74,9 @@ type Status struct {
 	// Demand is this gateway's own, by model.
 	Demand map[string]dispatch.Demand `json:"demand"`
 	TenantList
+	Scaling []control.Status `json:"scaling,omitempty"`
+	// Snapshots is there if a pool has them.
+	Snapshots *snapshot.Status `json:"snapshots,omitempty"`
 	// Gateways is there if Redis is configured.
 	Gateways *redis.Status `json:"gateways,omitempty"`
 	// So are these, where they are in use.

@@ -253,13 +253,13 @@ func (d *Dispatcher) Update(change func(now time.Time, r *router.Router)) {
 }
 
 // CanServe reports whether some replica of that target could take the ticket, now or after a wait.
-func (d *Dispatcher) CanServe(t *Ticket, target router.Target) bool {
+func (d *Dispatcher) CanServe(t *Ticket, target router.Target, pool Elastic) bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	elsewhere := t.Request
 	elsewhere.Target = target
 	available, _ := d.router.Alternatives(&elsewhere)
-	return available > 0
+	return available > 0 || pool.Waits && len(t.Tried) == 0 && d.blocked[pool.Pool] == ""
 }
 
 // View runs read on the router, which it must not change, and tells it the queue's length.

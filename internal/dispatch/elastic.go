@@ -30,6 +30,22 @@ type Offered struct {
 	Batch float64 `json:"batch,omitempty"`
 }
 
+// A Report is one gateway's part in the Elastic pools. Gateways of different releases exchange it, so fields may be
+// added, and never renamed or changed.
+type Report struct {
+	Offered  map[string]Offered `json:"offered"`
+	Replicas map[string]Use     `json:"replicas"`
+}
+
+// A Use is what a gateway has on one replica.
+type Use struct {
+	Pool     string `json:"pool"`
+	InFlight int    `json:"inFlight,omitempty"`
+	// Warmth is as the router's, and Serving is set while it may get new requests.
+	Warmth  float64 `json:"warmth,omitempty"`
+	Serving bool    `json:"serving,omitempty"`
+}
+
 // Since returns what has come between an earlier reading and this one, with the state now.
 func (o Offered) Since(earlier Offered) autoscale.Observation {
 	if o.Requests < earlier.Requests { // the gateway has started again

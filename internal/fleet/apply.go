@@ -33,7 +33,7 @@ func (f *Fleet) Apply(c *config.Config) error {
 	f.changing.Lock()
 	defer f.changing.Unlock()
 	err := f.apply(change{config: c, tenants: f.Table().Tenants.With(c.Tenants), routes: f.Table().Routes})
-	if unknown := f.Table().unknownNames(); err == nil && len(unknown) > 0 {
+	if unknown := f.Table().unknownNames(); err == nil && len(unknown) > 0 && (f.Table().Discovered || !c.UsesKubernetes()) {
 		f.Log.Warn("the configuration names models that no replica lists now", "models", strings.Join(unknown, ","))
 	}
 	return err

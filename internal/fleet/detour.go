@@ -60,9 +60,9 @@ func (t *Table) Fallback(tried []router.Target) (router.Target, bool) {
 	return router.Target{}, false
 }
 
-// fallbacks keeps a request's model if the fallback pool has it, and else takes that pool's first.
-func (f *Fleet) fallbacks() map[router.Target]router.Target {
-	models := map[string][]string{} // by pool
+// modelsByPool returns those that are declared, and then those that are listed.
+func (f *Fleet) modelsByPool() map[string][]string {
+	models := map[string][]string{}
 	for _, pool := range f.config.Pools {
 		models[pool.Name] = slices.Clone(pool.Models)
 	}
@@ -74,8 +74,12 @@ func (f *Fleet) fallbacks() map[router.Target]router.Target {
 			}
 		}
 	}
+	return models
+}
 
-	fallbacks := map[router.Target]router.Target{}
+// fallbacks keeps a request's model if the fallback pool has it, and else takes that pool's first.
+func (f *Fleet) fallbacks() map[router.Target]router.Target {
+	models, fallbacks := f.modelsByPool(), map[router.Target]router.Target{}
 	for _, pool := range f.config.Pools {
 		if pool.Fallback == "" {
 			continue

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/dispatch"
 	"github.com/headway-gateway/headway/internal/engine"
 	"github.com/headway-gateway/headway/internal/routes"
 	"github.com/headway-gateway/headway/internal/tenant"
@@ -28,6 +29,7 @@ type Table struct {
 	named     map[string]*router.Replica
 	addressed map[string][]*router.Replica
 	fallbacks map[router.Target]router.Target
+	elastics  map[router.Target]dispatch.Elastic
 }
 
 // An Endpoint is where a lease's request goes.
@@ -96,7 +98,8 @@ func (f *Fleet) follow(old *Table) {
 func (f *Fleet) newTable() *Table {
 	f.stale = false
 	t := &Table{
-		Config: f.config, Tenants: f.tenants, Routes: f.routes, Discovered: f.routes != noRoutes, fallbacks: f.fallbacks(), pools: map[string]*Catalog{},
+		Config: f.config, Tenants: f.tenants, Routes: f.routes, Discovered: f.routes != noRoutes, fallbacks: f.fallbacks(), elastics: f.elastics(),
+		pools:     map[string]*Catalog{},
 		endpoints: map[*router.Replica]Endpoint{}, named: map[string]*router.Replica{}, addressed: map[string][]*router.Replica{},
 	}
 	var declared []string
@@ -119,7 +122,7 @@ func (f *Fleet) newTable() *Table {
 
 	t.Catalog = newCatalog(f.config, "", declared, current)
 	for _, pool := range f.routes.Pools {
-		c := newCatalog(f.config, pool.Name, nil, members[pool.Name])
+		c := newCatalog(f.config, pool.Name, f.filePool(pool).Models, members[pool.Name])
 		maps.Copy(c.objectives, pool.Objectives)
 		maps.Copy(c.objectives, f.config.Objectives)
 		t.pools[pool.Name] = c

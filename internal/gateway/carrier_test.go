@@ -78,10 +78,11 @@ type carriage struct {
 func (c carrier) RoundTrip(request *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancel(metadata.AppendToOutgoingContext(request.Context(), "authorization", c.token))
 	stream, err := c.picker.Process(ctx)
-	var response *http.Response
-	if err == nil {
-		response, err = carriage{c, stream}.carry(request.Clone(ctx), cancel)
+	if err != nil {
+		cancel()
+		return nil, err
 	}
+	response, err := carriage{c, stream}.carry(request.Clone(ctx), cancel)
 	if err != nil {
 		cancel()
 	}

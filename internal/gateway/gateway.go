@@ -16,12 +16,15 @@ import (
 
 	"github.com/headway-gateway/headway/config"
 	"github.com/headway-gateway/headway/internal/admin"
+	"github.com/headway-gateway/headway/internal/control"
 	"github.com/headway-gateway/headway/internal/dispatch"
 	"github.com/headway-gateway/headway/internal/envoy"
 	"github.com/headway-gateway/headway/internal/fleet"
 	"github.com/headway-gateway/headway/internal/kube"
+	"github.com/headway-gateway/headway/internal/launch"
 	"github.com/headway-gateway/headway/internal/proxy"
 	"github.com/headway-gateway/headway/internal/redis"
+	"github.com/headway-gateway/headway/internal/snapshot"
 	"github.com/headway-gateway/headway/internal/telemetry"
 	"github.com/headway-gateway/headway/internal/tracing"
 )
@@ -53,6 +56,9 @@ type Gateway struct {
 	proxy      *proxy.Server
 	envoy      *envoy.Server // may be nil
 	cluster    *kube.Cluster // may be nil
+	control    *control.Loop // nil for the role proxy
+	machine    atomic.Pointer[launch.Machine]
+	snapshots  *snapshot.Keeper
 	draining   atomic.Bool
 	closers    []func()
 
@@ -88,6 +94,8 @@ func Start(c config.Config, options Options) (_ *Gateway, err error) {
 	if err := g.startCluster(&c); err != nil {
 		return nil, err
 	}
+	g.snapshots = snapshot.New(c.StateDir, g.Config, g.log)
+	g.onClose(g.closeMachine)
 	g.onClose(g.closeServices)
 	if err := g.apply(&c); err != nil {
 		return nil, err
@@ -105,6 +113,8 @@ func Start(c config.Config, options Options) (_ *Gateway, err error) {
 		g.startEnvoy(ports.proxies)
 	}
 	g.keepPlanes()
+	g.keepSnapshots()
+	g.startControl()
 	g.recorder.Watch(g.vitals)
 	g.startAdmin(ports.operators)
 	g.keepRemembering(c.StateDir)

@@ -136,8 +136,13 @@ func (g *Gateway) apply(c *config.Config) (err error) {
 			tracer.Close()
 		}
 	}()
-	if err := g.fleet.Apply(c); err != nil {
+	if err := g.openMachine(c); err != nil {
 		return err
+	} else if err := g.fleet.Apply(c); err != nil {
+		return err
+	}
+	if machine := g.machine.Load(); machine != nil {
+		machine.TakeOver()
 	}
 
 	g.logs.commit(outputs)
@@ -181,7 +186,7 @@ func (g *Gateway) joinGroup(settings config.Redis) {
 	}
 	group, err := redis.Join(redis.Options{
 		Redis: settings, Dispatcher: g.dispatcher, Tenants: func() *tenant.Directory { return g.fleet.Table().Tenants }, Log: g.log,
-		Abstains: g.cluster != nil || g.Config().Role == "proxy",
+		Report: g.fleet.Report, Abstains: g.cluster != nil || g.Config().Role == "proxy",
 	})
 	if g.group.Store(group); err != nil { // the URL has been checked
 		g.log.Error("cannot use Redis", "cause", err)

@@ -3,6 +3,7 @@ package gateway
 import (
 	"slices"
 
+	"github.com/headway-gateway/headway/config"
 	"github.com/headway-gateway/headway/internal/admin"
 	"github.com/headway-gateway/headway/internal/envoy/xds"
 	"github.com/headway-gateway/headway/internal/fleet"
@@ -13,7 +14,7 @@ import (
 
 func (g *Gateway) status() admin.Status {
 	table := g.fleet.Table()
-	s := admin.Status{Started: g.started, Configured: g.applied.Load().at}
+	s := admin.Status{Started: g.started, Configured: g.applied.Load().at, Snapshots: g.snapshots.Status()}
 	g.dispatcher.View(func(r *router.Router, _ int) { s.Policy.Policy = r.Options().Policy })
 	if refusal := g.refusal.Load(); refusal != nil {
 		s.RefusedReload = *refusal
@@ -32,6 +33,9 @@ func (g *Gateway) status() admin.Status {
 	if g.envoy != nil {
 		s.Envoy = new(g.envoy.Status())
 	}
+	if g.control != nil {
+		s.Scaling = g.control.Status()
+	}
 	if g.cluster != nil {
 		s.Kubernetes = new(g.cluster.Status())
 	}
@@ -47,6 +51,7 @@ func (g *Gateway) unready() string {
 		return "draining"
 	case !g.knowsAll():
 		return "the cluster has not been read yet"
+	case slices.ContainsFunc(g.Config().Pools, func(p config.Pool) bool { return p.Grows() && p.Replicas.Min == 0 }): // a request would wake it
 	case g.cluster == nil && !slices.ContainsFunc(g.fleet.Statuses(), canServe): // in a cluster, its own 503 says more than a Service without endpoints
 		return "no replica is up"
 	}
@@ -57,7 +62,8 @@ func (g *Gateway) vitals() telemetry.Vitals {
 	s := g.status()
 	v := telemetry.Vitals{
 		BodyBytes: g.proxy.BodyBytes(), ResumeBytes: g.proxy.ResumeBytes(), Connections: g.proxy.Connections(),
-		DroppedLines: g.logs.dropped(), ConfigRefused: s.RefusedReload != "", Leader: g.Config().Role != "proxy", Replicas: s.Replicas, Tenants: s.Tenants,
+		DroppedLines: g.logs.dropped(), ConfigRefused: s.RefusedReload != "", Leader: g.Config().Role != "proxy", Replicas: s.Replicas, Tenants: s.Tenants, Scaling: s.Scaling,
+		Snapshots: s.Snapshots,
 	}
 	g.dispatcher.View(func(r *router.Router, queued int) { v.Queued, v.IndexBytes = queued, r.IndexBytes() })
 	if certificate := g.applied.Load().parsed(); certificate != nil && certificate.Leaf != nil {

@@ -53,7 +53,9 @@ func errInvalidBody(cause error) *openai.Error {
 // refusal explains why dispatch gave no lease.
 func (x *exchange) refusal(err error) *openai.Error {
 	t := &x.ticket
-	switch {
+	switch lack, blocked := errors.AsType[dispatch.NoSupply](err); {
+	case blocked:
+		return openai.Errorf(http.StatusServiceUnavailable, "no_replica", "The pool that serves %q has no replica, and cannot start one: %s.", t.Model, lack.Cause)
 	case errors.Is(err, dispatch.ErrQueueFull):
 		return openai.Errorf(http.StatusTooManyRequests, "queue_full",
 			"Every replica is busy, and the queue is full: it takes %d requests (limits.queue), and half of limits.bodyMemory.", x.config.Limits.Queue)

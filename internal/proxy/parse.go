@@ -63,7 +63,8 @@ func (x *exchange) scanBody(ctx context.Context) (failure *openai.Error) {
 }
 
 func (x *exchange) setTarget(target router.Target) {
-	if x.ticket.Target, x.record.Model = target, ""; x.Table().Knows(target.Model) {
+	table := x.Table()
+	if x.ticket.Target, x.ticket.Elastic, x.record.Model = target, table.Elastic(target), ""; table.Knows(target.Model) {
 		x.record.Model = target.Model
 	}
 }
@@ -118,7 +119,7 @@ func (x *exchange) detour(cause error) bool {
 		// Half an answer, or a vector, from another model would be of no use.
 		fits := to.Model == from.Model || !x.answer.begun() && (x.route.Generates || to.Standby == "")
 		allowed := to.Standby == "" || to.Model == from.Model || x.caller.Tenant == nil || x.caller.Allows(to.Model)
-		if fits && allowed && x.Dispatcher.CanServe(&x.ticket, to) {
+		if fits && allowed && x.Dispatcher.CanServe(&x.ticket, to, table.Elastic(to)) {
 			x.turnTo(to)
 			return true
 		}

@@ -42,7 +42,9 @@ type Options struct {
 	config.Redis
 	Dispatcher *dispatch.Dispatcher
 	Tenants    func() *tenant.Directory
-	Log        *slog.Logger
+	// Report, if set, is sent with each heartbeat.
+	Report func() dispatch.Report
+	Log    *slog.Logger
 	// Abstains keeps the gateway out of the election.
 	Abstains bool
 }
@@ -67,6 +69,7 @@ type Group struct {
 type peer struct {
 	heardAt time.Time
 	demand  map[string]dispatch.Demand
+	report  *dispatch.Report
 }
 
 // Join starts in the background, whether or not Redis is up. The group must be closed.
@@ -171,6 +174,24 @@ func (g *Group) Status() Status {
 		}
 	}
 	return s
+}
+
+// Reports returns the other gateways' latest, and why some may be missing.
+func (g *Group) Reports() (byGateway map[string]dispatch.Report, missing string) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	byGateway = map[string]dispatch.Report{}
+	for id, p := range g.peers {
+		if p.report != nil {
+			byGateway[id] = *p.report
+		} else {
+			missing = "the gateway " + id + " has not reported"
+		}
+	}
+	if g.problem != nil {
+		missing = "Redis is out of reach"
+	}
+	return byGateway, missing
 }
 
 // pause reports whether the time passed before ctx ended.

@@ -86,7 +86,7 @@ func (g *Group) meet(m message) bool {
 		g.Log.Info("another gateway is heard", "gateway", m.From)
 	}
 	if p.heardAt = time.Now(); m.Demand != nil {
-		p.demand = m.Demand
+		p.demand, p.report = m.Demand, m.Report
 	}
 	g.peers[m.From] = p
 	return true

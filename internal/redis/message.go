@@ -23,8 +23,9 @@ type message struct {
 	Leaving bool                       `json:"leaving,omitempty"`
 	Events  []event                    `json:"events,omitempty"`
 	Tenants map[string]tenant.Spending `json:"tenants,omitempty"`
-	// Demand comes with each heartbeat.
+	// Demand and Report come with each heartbeat.
 	Demand map[string]dispatch.Demand `json:"demand,omitzero"`
+	Report *dispatch.Report           `json:"report,omitempty"`
 }
 
 // An event is a dispatch.Event on the wire.

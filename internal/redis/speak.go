@@ -31,6 +31,9 @@ func (g *Group) speak(ctx context.Context) {
 		if beats {
 			g.Dispatcher.TellHolding()
 			m.Demand, _ = g.Dispatcher.Demand()
+			if g.Report != nil {
+				m.Report = new(g.Report())
+			}
 			beatAt = time.Now()
 		}
 		if m.Events = g.outbox.take(); !late && len(m.Events)+len(m.Tenants) == 0 {

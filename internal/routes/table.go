@@ -19,7 +19,9 @@ type Table struct {
 
 // A Pool is a group of pods. An InferencePool is named namespace/name, and a pool of the file as it is there.
 type Pool struct {
-	Name    string
+	Name string
+	// Source is its InferencePool's namespace/name, if it has one.
+	Source  string
 	Members []Member
 	// Objectives maps the names that an objective header may carry to priorities.
 	Objectives map[string]int

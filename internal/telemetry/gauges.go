@@ -3,7 +3,9 @@ package telemetry
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/headway-gateway/headway/internal/control"
 	"github.com/headway-gateway/headway/internal/fleet"
+	"github.com/headway-gateway/headway/internal/snapshot"
 	"github.com/headway-gateway/headway/internal/tenant"
 )
 
@@ -16,8 +18,10 @@ type Vitals struct {
 	PickerRequests, Envoys           int
 	EnvoyRejected, KubernetesDown    bool
 
-	Replicas []fleet.Status
-	Tenants  []tenant.Status
+	Replicas  []fleet.Status
+	Tenants   []tenant.Status
+	Scaling   []control.Status
+	Snapshots *snapshot.Status
 }
 
 // A collector turns one reading of the vitals into metrics.
@@ -50,6 +54,17 @@ func (r *Recorder) Watch(read func() Vitals) {
 	add("replica_state", "1 for the state that the replica is in, 0 for the others.", "pool", "replica", "state")
 	add("replica_in_flight_requests", "Requests that this gateway has on the replica.", "pool", "replica")
 	add("replica_kv_usage_ratio", "Share of KV memory in use. Absent if the engine does not report it.", "pool", "replica")
+	add("pool_wanted_replicas", "How many replicas the pool should have.", "pool")
+	add("pool_ready_replicas", "How many of a scaled pool's replicas serve.", "pool")
+	add("pool_starting_replicas", "How many are on their way.", "pool")
+	add("pool_demand_replicas", "The work that arrives, in full replicas.", "pool")
+	add("pool_start_seconds", "How long a replica is expected to take to start.", "pool")
+	add("pool_scaling_blocked", "1 while the pool cannot be brought to the number wanted.", "pool")
+	add("snapshot_valid", "1 while this machine has a valid snapshot for the pool.", "pool")
+	add("snapshot_starts_total", "Starts in a sandbox that were restored, or cold.", "pool", "how")
+	add("snapshot_failures_total", "Snapshots that could not be taken, or were set aside.", "pool")
+	add("snapshot_bytes", "Size of the snapshots on this machine.")
+	add("snapshot_store_down", "1 while the shared store of snapshots cannot be used.")
 	add("tenant_in_flight_requests", "The tenant's requests that are on a replica.", "tenant")
 	add("tenant_queued_requests", "The tenant's requests in the gateway's queue.", "tenant")
 	add("tenant_tokens_total", "The tenant's tokens. Estimated where an engine gives no account.", "tenant", "kind")
@@ -93,6 +108,24 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		gauge("replica_in_flight_requests", float64(s.InFlight), s.Pool, s.Name)
 		if s.KVUsage != nil {
 			gauge("replica_kv_usage_ratio", *s.KVUsage, s.Pool, s.Name)
+		}
+	}
+	for _, s := range v.Scaling {
+		gauge("pool_wanted_replicas", float64(s.Wanted), s.Pool)
+		gauge("pool_ready_replicas", float64(s.Ready), s.Pool)
+		gauge("pool_starting_replicas", float64(s.Starting), s.Pool)
+		gauge("pool_demand_replicas", s.Demand, s.Pool)
+		gauge("pool_start_seconds", s.StartSeconds, s.Pool)
+		gauge("pool_scaling_blocked", oneIf(s.Problem != ""), s.Pool)
+	}
+	if s := v.Snapshots; s != nil {
+		gauge("snapshot_bytes", float64(s.Bytes))
+		gauge("snapshot_store_down", oneIf(s.SharedProblem != ""))
+		for _, p := range s.Pools {
+			gauge("snapshot_valid", oneIf(p.Snapshot != ""), p.Pool)
+			counter("snapshot_starts_total", float64(p.Restores), p.Pool, "restored")
+			counter("snapshot_starts_total", float64(p.ColdStarts), p.Pool, "cold")
+			counter("snapshot_failures_total", float64(p.Failures), p.Pool)
 		}
 	}
 	for _, t := range v.Tenants {

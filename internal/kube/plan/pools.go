@@ -63,7 +63,7 @@ func (b *builder) addPool(name string, pool *inference.InferencePool) {
 	if pool.Spec.AppProtocol == inference.AppProtocolH2C {
 		b.note("InferencePool %s has appProtocol %s, which is not supported: this gateway speaks HTTP/1.1 to its pods", NameOf(pool), h2c)
 	}
-	put(&b.tablePools, name, routes.Pool{Name: name, Members: b.membersOf(pool), Objectives: b.objectivesOf(pool)})
+	put(&b.tablePools, name, routes.Pool{Name: name, Source: NameOf(pool).String(), Members: b.membersOf(pool), Objectives: b.objectivesOf(pool)})
 }
 
 func (b *builder) namesOurPicker(pool *inference.InferencePool) bool {

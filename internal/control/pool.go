@@ -1,0 +1,233 @@
+package control
+
+import (
+	"cmp"
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/headway-gateway/headway/autoscale"
+	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/dispatch"
+)
+
+type pool struct {
+	settings config.Pool
+	followed *config.Config
+	scaler   *autoscale.Scaler
+	driver   Driver // nil for advice
+	log      *slog.Logger
+	status   Status
+	blocked  string
+	// phases has each member's, and when it was first seen in it.
+	phases map[string]phaseSince
+	// orderedAt is when the advice rose above what was ready, or zero.
+	orderedAt time.Time
+}
+
+type phaseSince struct {
+	Phase
+	since time.Time
+}
+
+// A view is what the gateways say of replicas.
+type view struct {
+	reports  map[string]dispatch.Report
+	complete bool
+}
+
+// of sums up a member's replicas. It serves if any gateway might send it a request.
+func (v view) of(m Member) (loss autoscale.Loss, serves bool) {
+	for _, report := range v.reports {
+		for _, name := range m.Replicas {
+			r := report.Replicas[name]
+			loss.Requests, loss.Warmth, serves = loss.Requests+r.InFlight, loss.Warmth+r.Warmth, serves || r.Serving
+		}
+	}
+	return loss, serves
+}
+
+func (v view) serving(pool string) (most int) {
+	for _, report := range v.reports {
+		count := 0
+		for _, r := range report.Replicas {
+			if r.Serving && r.Pool == pool {
+				count++
+			}
+		}
+		most = max(most, count)
+	}
+	return most
+}
+
+func (p *pool) release() {
+	if p.driver != nil {
+		p.driver.Close()
+	}
+	p.driver, p.phases, p.blocked = nil, nil, ""
+}
+
+func (p *pool) step(now time.Time, o autoscale.Observation, v view, drainFor time.Duration) {
+	var supply Supply
+	if p.driver == nil {
+		o.Ready, o.Starting = p.guessSupply(now, v)
+	} else {
+		supply = p.driver.Supply()
+		p.notePhases(now, supply.Members)
+		o.Ready, o.Starting = countSupply(supply.Members, v)
+		o.Missing = cmp.Or(o.Missing, supply.Unknown)
+	}
+	d := p.scaler.Step(now, o)
+	if d.Replicas != p.status.Wanted {
+		p.log.Info("replicas wanted", "now", d.Replicas, "before", p.status.Wanted, "reason", d.Reason)
+	}
+	if p.driver != nil && supply.Unknown == "" {
+		p.resize(d.Replicas, o.Queued > 0, v)
+		p.replaceOutdated(d.Replicas, v)
+		p.stopDrained(now, v, drainFor)
+		supply = p.driver.Supply()
+		o.Ready, o.Starting = countSupply(supply.Members, v)
+	}
+
+	s := &p.status
+	s.Wanted, s.Reason, s.Demand, s.StartSeconds = d.Replicas, d.Reason, d.Demand, p.scaler.StartTime().Seconds()
+	s.Ready, s.Starting, s.Members, s.Note, s.Problem, p.blocked = o.Ready, o.Starting, supply.Members, supply.Note, supply.Unknown, ""
+	if o.Ready+o.Starting < d.Replicas {
+		s.Problem = cmp.Or(s.Problem, supply.Blocked)
+	}
+	if o.Ready+o.Starting == 0 && (supply.Failing || count(supply.Members, Draining, Stopping) == 0) {
+		p.blocked = supply.Blocked
+	}
+}
+
+// guessSupply is for a number that someone else acts on: what it has not delivered is taken to be starting.
+func (p *pool) guessSupply(now time.Time, v view) (ready, starting int) {
+	if ready = v.serving(p.settings.Name); !p.settings.Grows() {
+		return ready, 0
+	}
+	if ready > p.status.Ready && !p.orderedAt.IsZero() {
+		p.scaler.Started(now.Sub(p.orderedAt))
+		p.orderedAt = time.Time{}
+	}
+	if starting = max(p.status.Wanted-ready, 0); starting == 0 {
+		p.orderedAt = time.Time{}
+	} else if p.status.Starting == 0 && p.status.Wanted > p.settings.Replicas.Min {
+		p.orderedAt = now
+	}
+	return ready, starting
+}
+
+// countSupply takes a ready member that gets no requests yet for a starting one.
+func countSupply(members []Member, v view) (ready, starting int) {
+	for _, m := range members {
+		if _, serves := v.of(m); m.Phase == Ready && serves {
+			ready++
+		}
+	}
+	return ready, count(members, Starting, Ready) - ready
+}
+
+func only(members []Member, phases ...Phase) []Member {
+	return slices.DeleteFunc(slices.Clone(members), func(m Member) bool { return !slices.Contains(phases, m.Phase) })
+}
+
+func count(members []Member, phases ...Phase) int { return len(only(members, phases...)) }
+
+func (p *pool) notePhases(now time.Time, members []Member) {
+	before := maps.Clone(p.phases)
+	p.phases = map[string]phaseSince{}
+	for _, m := range members {
+		if p.phases[m.ID] = before[m.ID]; before[m.ID].Phase == m.Phase {
+			continue
+		}
+		if p.phases[m.ID] = (phaseSince{m.Phase, now}); m.Phase == Ready && before[m.ID].Phase != Draining && m.Took > 0 {
+			p.scaler.Started(m.Took)
+		}
+	}
+}
+
+// resize takes back a member that still drains before it starts another.
+func (p *pool) resize(wanted int, urgent bool, v view) {
+	supply := p.driver.Supply()
+	have := count(supply.Members, Starting, Ready)
+	for _, m := range only(supply.Members, Draining) {
+		if have < wanted && !m.Outdated {
+			p.driver.SetDraining(m.ID, false)
+			have++
+		}
+	}
+	for have < wanted && p.start(urgent) {
+		have++
+	}
+	// A replacement may be one more than is wanted.
+	if slices.ContainsFunc(only(supply.Members, Ready), isOutdated) && count(supply.Members, Starting) > 0 {
+		have--
+	}
+	for have > wanted && p.retire(only(p.driver.Supply().Members, Starting, Ready), v) {
+		have--
+	}
+}
+
+func isOutdated(m Member) bool { return m.Outdated }
+
+// start keeps to the maximum even with those that are on their way out, which still hold memory.
+func (p *pool) start(urgent bool) bool {
+	supply := p.driver.Supply()
+	if supply.Blocked != "" || count(supply.Members, Starting, Ready, Draining, Stopping) >= p.settings.Replicas.Max {
+		return false
+	}
+	p.driver.Start(urgent)
+	return true
+}
+
+// retire gives up the one that is cheapest to lose.
+func (p *pool) retire(members []Member, v view) bool {
+	if members = slices.DeleteFunc(members, func(m Member) bool { return m.Pinned }); len(members) == 0 {
+		return false
+	}
+	worth := func(m Member) int {
+		switch _, serves := v.of(m); {
+		case m.Outdated:
+			return 0
+		case !serves:
+			return 1
+		}
+		return 2
+	}
+	slices.Reverse(members) // of equals, the latest goes
+	victim := slices.MinFunc(members, func(a, b Member) int {
+		lossA, _ := v.of(a)
+		lossB, _ := v.of(b)
+		return cmp.Or(worth(a)-worth(b), lossA.Compare(lossB))
+	})
+	if victim.Phase == Starting {
+		p.driver.Stop(victim.ID)
+		return true
+	}
+	loss, _ := v.of(victim)
+	p.log.Info("draining the member that is cheapest to lose", "member", victim.ID, "requests", loss.Requests, "cacheSaves", loss.Warmth, "outdated", victim.Outdated)
+	p.driver.SetDraining(victim.ID, true)
+	return true
+}
+
+// replaceOutdated goes one at a time. The new one starts first if there is room, and then resize retires an old one.
+// While starts fail, the old ones stay.
+func (p *pool) replaceOutdated(wanted int, v view) {
+	supply := p.driver.Supply()
+	old := slices.DeleteFunc(only(supply.Members, Ready), func(m Member) bool { return !m.Outdated })
+	settled := count(supply.Members, Starting, Draining, Stopping) == 0 && count(supply.Members, Ready) == wanted
+	if len(old) > 0 && settled && !supply.Failing && !p.start(false) {
+		p.retire(old, v)
+	}
+}
+
+// stopDrained waits until every gateway has heard of the drain, and has nothing left there.
+func (p *pool) stopDrained(now time.Time, v view, drainFor time.Duration) {
+	for _, m := range only(p.driver.Supply().Members, Draining) {
+		loss, serves := v.of(m)
+		if seen := p.phases[m.ID]; seen.Phase == Draining && (v.complete && !serves && loss.Requests == 0 || now.Sub(seen.since) >= drainFor) {
+			p.driver.Stop(m.ID)
+		}
+	}
+}

@@ -1,0 +1,89 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/control"
+	"github.com/headway-gateway/headway/internal/dispatch"
+	"github.com/headway-gateway/headway/internal/launch"
+)
+
+// openMachine is called before each configuration is applied. The machine stays open once it has been needed.
+func (g *Gateway) openMachine(c *config.Config) error {
+	launches := slices.ContainsFunc(c.Pools, func(p config.Pool) bool { return len(p.Launch.Command) > 0 })
+	if g.machine.Load() != nil || !launches && !launch.HasLeftovers(c.StateDir) {
+		return nil
+	}
+	options := launch.Options{Settings: g.Config, Fleet: g.fleet, Log: g.log, RuntimeOf: runtimeOf, Runtimes: map[string]launch.Runtime{sandboxRuntime: g.snapshots}}
+	machine, err := launch.Open(c.StateDir, options)
+	if !launches && errors.Is(err, launch.ErrInUse) {
+		return nil
+	}
+	g.machine.Store(machine)
+	return err
+}
+
+func (g *Gateway) closeMachine() {
+	if machine := g.machine.Load(); machine != nil {
+		machine.Close()
+	}
+}
+
+func (g *Gateway) startControl() {
+	if g.Config().Role == "proxy" {
+		return
+	}
+	proxies := &control.Proxies{LookUp: g.fleet.LookUp}
+	reports := g.ownReports
+	if g.Config().Role == "control" {
+		reports = proxies.Reports
+		g.onClose(proxies.Close)
+		g.every(2*control.Interval, func() {
+			if c := g.Config(); slices.ContainsFunc(c.Pools, func(p config.Pool) bool { return p.IsScaled() }) {
+				proxies.Ask(context.Background(), c.Control.Proxies)
+			}
+		})
+	}
+	g.control = control.New(control.Options{
+		Settings: g.Config, Reports: reports, SetBlocked: g.dispatcher.SetBlocked, Log: g.log,
+		Launch: func(pool config.Pool) control.Driver { return g.machine.Load().Drive(pool) },
+		Leads:  func() bool { return false },
+	})
+	wakes := make(chan struct{}, 1)
+	g.dispatcher.Configure(func(o *dispatch.Options) {
+		o.Wake = func() {
+			select {
+			case wakes <- struct{}{}:
+			default:
+			}
+		}
+	})
+	g.control.Step(time.Now())
+	g.background(func(stop <-chan struct{}) {
+		const rest = 10 * time.Millisecond // so that a flood at zero cannot keep the loop spinning
+		for ticks := time.Tick(control.Interval); ; time.Sleep(rest) {
+			select {
+			case <-ticks:
+			case <-wakes:
+			case <-stop:
+				return
+			}
+			g.control.Step(time.Now())
+		}
+	})
+}
+
+func (g *Gateway) ownReports() (byGateway map[string]dispatch.Report, missing string) {
+	byGateway = map[string]dispatch.Report{}
+	if group := g.group.Load(); group != nil {
+		byGateway, missing = group.Reports()
+	}
+	if byGateway[""] = g.fleet.Report(); !g.knowsAll() {
+		missing = "the cluster has not been read yet"
+	}
+	return byGateway, missing
+}

@@ -1,0 +1,170 @@
+package launch
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/control"
+)
+
+const (
+	firstBackOff, lastBackOff = time.Second, 2 * time.Minute
+	// prepareEvery keeps a snapshot that cannot be made from being tried without end.
+	prepareEvery = 5 * time.Minute
+)
+
+// A driver is one pool's view of the machine. Its fields are guarded by the machine's lock.
+type driver struct {
+	*Machine
+	pool config.Pool
+	// failures counts those since a member last proved sound, and cause is that of the latest.
+	failures           int
+	cause              string
+	retryAt, prepareAt time.Time
+}
+
+func (d *driver) Follow(pool config.Pool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if specOf(pool) != specOf(d.pool) {
+		d.failures, d.retryAt, d.prepareAt = 0, time.Time{}, time.Time{}
+	}
+	d.pool = pool
+	room := pool.Launch.Park
+	for _, b := range d.own() {
+		b.driver, b.outlives, b.outdated = d, pool.Launch.Outlive, !b.origin.isOf(pool)
+		if b.phase == control.Parked {
+			room--
+		}
+		if b.phase == control.Parked && room < 0 || b.outdated && b.phase != control.Ready && b.phase != control.Draining {
+			b.dismiss()
+		}
+	}
+}
+
+func (d *driver) own() []*member {
+	return slices.DeleteFunc(slices.Clone(d.members), func(b *member) bool { return b.poolName != d.pool.Name })
+}
+
+func (d *driver) find(matches func(*member) bool) *member {
+	own := d.own()
+	if at := slices.IndexFunc(own, matches); at >= 0 {
+		return own[at]
+	}
+	return nil
+}
+
+func (d *driver) Supply() (s control.Supply) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.prepare()
+	for _, b := range d.own() {
+		s.Members = append(s.Members, control.Member{
+			ID: b.id, Phase: b.phase, Replicas: b.replicas, How: b.how, Log: d.store.logPath(b.poolName, b.id), Outdated: b.outdated, Took: b.took,
+		})
+	}
+	if d.failures > 0 {
+		s.Note = d.cause
+	}
+	if wait := time.Until(d.retryAt); wait > 0 {
+		s.Failing, s.Blocked = true, fmt.Sprintf("its replicas have failed %d times in a row, and the next start is put off", d.failures)
+	} else if d.wakeable() == nil && d.preparing() == nil {
+		_, s.Blocked = d.freeDevices(d.pool.Launch)
+	}
+	return s
+}
+
+func (d *driver) wakeable() *member {
+	holders := d.holders()
+	return d.find(func(b *member) bool {
+		return b.phase == control.Parked && !slices.ContainsFunc(b.devices, func(device string) bool { return holders[device] != nil })
+	})
+}
+
+func (d *driver) preparing() *member {
+	return d.find(func(b *member) bool { return b.phase == control.Preparing })
+}
+
+// Start takes whichever member is nearest to serving.
+func (d *driver) Start(urgent bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if b := d.wakeable(); b != nil {
+		b.order(control.Starting)
+	} else if b := d.preparing(); b != nil {
+		b.order(control.Starting)
+		b.orderedAt = time.Time{} // it has had a head start
+	} else {
+		d.launch(control.Starting, !urgent)
+	}
+}
+
+func (d *driver) launch(phase control.Phase, prepare bool) {
+	devices, lack := d.freeDevices(d.pool.Launch)
+	if lack != "" || d.leaving.Err() != nil {
+		return
+	}
+	var id [8]byte
+	_, _ = rand.Read(id[:]) // it never fails
+	record := Record{Version: recordVersion, ID: hex.EncodeToString(id[:]), PoolName: d.pool.Name, Spec: specOf(d.pool), Runtime: d.runtimeOf(d.pool), Devices: devices}
+	d.begin(record, d.pool, phase, prepare).driver = d
+}
+
+// prepare starts a spare member for its runtime's sake, while the pool is quiet and has room.
+func (d *driver) prepare() {
+	preparer, can := d.Runtimes[d.runtimeOf(d.pool)].(Preparer)
+	unsettled := d.find(func(b *member) bool { return b.outdated || b.phase != control.Ready && b.phase != control.Parked })
+	if !can || unsettled != nil || d.failures > 0 || time.Now().Before(d.prepareAt) || len(d.own()) >= d.pool.Replicas.Max || !preparer.Unprepared(d.pool) {
+		return
+	}
+	if _, lack := d.freeDevices(d.pool.Launch); lack == "" {
+		d.prepareAt = time.Now().Add(prepareEvery)
+		d.launch(control.Preparing, true)
+	}
+}
+
+func (d *driver) SetDraining(id string, draining bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	b := d.find(func(b *member) bool { return b.id == id })
+	if b == nil || b.phase != control.Ready && b.phase != control.Draining {
+		return
+	}
+	if b.phase = control.Ready; draining {
+		b.phase = control.Draining
+	}
+	_, _ = d.Fleet.SetDraining(b.replicas[0], draining) // its own watch notices if it has been removed
+}
+
+func (d *driver) Stop(id string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	sleepers := slices.DeleteFunc(d.own(), func(b *member) bool { return b.phase != control.Parked && !b.parks })
+	if b := d.find(func(b *member) bool { return b.id == id }); b == nil {
+		return
+	} else if b.parks = b.phase == control.Draining && !b.outdated && len(sleepers) < d.pool.Launch.Park; b.parks {
+		b.order(control.Stopping)
+	} else {
+		b.dismiss()
+	}
+}
+
+func (d *driver) Close() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, b := range d.own() {
+		b.dismiss()
+	}
+}
+
+// fail puts the next start off, ever longer. Members that fail together count once.
+func (d *driver) fail(cause string) {
+	if d.cause = cause; time.Now().After(d.retryAt) {
+		d.retryAt = time.Now().Add(min(firstBackOff<<min(d.failures, 10), lastBackOff))
+		d.failures++
+	}
+}

@@ -1,0 +1,170 @@
+package launch
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/headway-gateway/headway/config"
+)
+
+const (
+	recordVersion = 1
+	// A log is moved to NAME.1 at mostLogBytes. Those of keptLogs ended replicas stay.
+	mostLogBytes = 32 << 20
+	keptLogs     = 20
+)
+
+// specOf leaves out the settings that a running replica can do without knowing.
+func specOf(pool config.Pool) string {
+	l := pool.Launch
+	text, _ := json.Marshal([]any{l.Command, l.Env, l.Key, max(l.GPUs, 1), len(l.Devices) > 0, l.WarmUp, l.Sandbox}) // it holds only plain values
+	return fmt.Sprintf("%x", sha256.Sum256(text))
+}
+
+func (r Record) isOf(pool config.Pool) bool {
+	return r.Spec == specOf(pool) && !slices.ContainsFunc(r.Devices, func(device string) bool { return !slices.Contains(pool.Launch.Devices, device) })
+}
+
+// A store is the folders replicas and logs in the state folder. One gateway has it at a time.
+type store struct {
+	root, logs string
+	lock       *os.File
+}
+
+// HasLeftovers reports whether some gateway may have left replicas in the state folder.
+func HasLeftovers(stateDir string) bool {
+	entries, _ := os.ReadDir(filepath.Join(stateDir, "replicas"))
+	return slices.ContainsFunc(entries, fs.DirEntry.IsDir)
+}
+
+// ErrInUse means that the state folder's replicas have a gateway already.
+var ErrInUse = errors.New("another gateway launches replicas from this state folder; give each its own stateDir")
+
+func openStore(stateDir string) (s *store, records []Record, err error) {
+	if stateDir, err = filepath.Abs(stateDir); err != nil {
+		return nil, nil, err
+	}
+	s = &store{root: filepath.Join(stateDir, "replicas"), logs: filepath.Join(stateDir, "logs")}
+	if err = errors.Join(os.MkdirAll(s.root, 0o700), os.MkdirAll(s.logs, 0o700)); err != nil {
+		return nil, nil, err
+	} else if s.lock, err = os.Open(s.root); err != nil {
+		return nil, nil, err
+	}
+	if syscall.Flock(int(s.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil {
+		err = fmt.Errorf("%s: %w", stateDir, ErrInUse)
+	} else {
+		records, err = s.read()
+	}
+	if err != nil {
+		s.close()
+	}
+	return s, records, err
+}
+
+func (s *store) close() { _ = s.lock.Close() }
+
+// read refuses a record that it cannot understand, since starting beside an unknown replica would double it.
+func (s *store) read() (records []Record, err error) {
+	entries, err := os.ReadDir(s.root)
+	for _, entry := range entries {
+		var r Record
+		path := s.recordPath(entry.Name())
+		switch text, err := os.ReadFile(path); {
+		case !entry.IsDir():
+		case errors.Is(err, fs.ErrNotExist): // nothing is started before the record is saved
+			_ = os.Remove(s.dir(entry.Name()))
+		case err != nil:
+			return nil, err
+		case json.Unmarshal(text, &r) != nil && r.Version <= recordVersion || r.Version == 0 || r.Version == recordVersion && r.ID != entry.Name():
+			return nil, fmt.Errorf("%s is damaged; stop its replica if that still runs, and delete its folder", path)
+		case r.Version > recordVersion:
+			return nil, fmt.Errorf("%s is of version %d, and this gateway reads up to %d", path, r.Version, recordVersion)
+		default:
+			records = append(records, r)
+		}
+	}
+	return records, err
+}
+
+func (s *store) dir(id string) string        { return filepath.Join(s.root, id) }
+func (s *store) recordPath(id string) string { return filepath.Join(s.dir(id), "record.json") }
+
+func (s *store) save(r Record) error {
+	text, err := json.Marshal(r)
+	if err = errors.Join(err, os.MkdirAll(s.dir(r.ID), 0o700)); err != nil {
+		return err
+	}
+	return renameio.WriteFile(s.recordPath(r.ID), text, 0o600, renameio.WithTempDir(s.dir(r.ID)))
+}
+
+// remove also deletes the oldest logs of replicas that have ended. What it fails at is tried again later.
+func (s *store) remove(id string) {
+	_ = os.RemoveAll(s.dir(id))
+	entries, _ := os.ReadDir(s.logs)
+	written := map[string]time.Time{}
+	var ended []string
+	for _, entry := range entries {
+		stem, isLog := strings.CutSuffix(entry.Name(), ".log")
+		info, err := entry.Info()
+		if _, running := os.Stat(s.dir(stem[strings.LastIndexByte(stem, '-')+1:])); isLog && err == nil && running != nil && isLogName(stem) {
+			ended, written[entry.Name()] = append(ended, entry.Name()), info.ModTime()
+		}
+	}
+	slices.SortFunc(ended, func(a, b string) int { return written[b].Compare(written[a]) })
+	for _, name := range ended[min(len(ended), keptLogs):] {
+		_, _ = os.Remove(filepath.Join(s.logs, name)), os.Remove(filepath.Join(s.logs, name+".1"))
+	}
+}
+
+func isLogName(stem string) bool { return len(stem)-strings.LastIndexByte(stem, '-') == 17 }
+
+func (s *store) logPath(pool, id string) string {
+	return filepath.Join(s.logs, fmt.Sprintf("%.100s-%s.log", url.PathEscape(pool), id))
+}
+
+func (s *store) openLog(pool, id string) (*os.File, error) {
+	return os.OpenFile(s.logPath(pool, id), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
+}
+
+// trimLog copies and truncates, since the engine writes to the file itself, and may outlive the gateway.
+func (s *store) trimLog(pool, id string) {
+	path := s.logPath(pool, id)
+	if info, err := os.Stat(path); err == nil && info.Size() > mostLogBytes {
+		_, _ = os.WriteFile(path+".1", tail(path, mostLogBytes), 0o600), os.Truncate(path, 0)
+	}
+}
+
+// lastWords returns a clause on how the log ends, or nothing.
+func (s *store) lastWords(pool, id string) string {
+	path := s.logPath(pool, id)
+	lines := bytes.Split(bytes.TrimSpace(tail(path, 4<<10)), []byte("\n"))
+	if last := bytes.Join(lines[max(len(lines)-3, 0):], []byte(" | ")); len(last) > 0 {
+		return fmt.Sprintf("; %s ends with: %s", path, strings.ToValidUTF8(string(last[max(len(last)-500, 0):]), ""))
+	}
+	return ""
+}
+
+func tail(path string, size int64) []byte {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil
+	}
+	defer func() { _ = file.Close() }()
+	_, _ = file.Seek(-size, io.SeekEnd) // a shorter file is read from its start
+	text, _ := io.ReadAll(io.LimitReader(file, size))
+	return text
+}

@@ -1,0 +1,97 @@
+package launch
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// A process is told from a later one of the same number by when it began, in ticks since the boot.
+type process struct {
+	pid   int
+	began uint64
+}
+
+type processInfo struct {
+	process
+	parent, session int
+	dead            bool
+}
+
+func markOf(id string) string { return "HEADWAY_REPLICA=" + id }
+
+func bootID() (string, error) {
+	text, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return "", errors.New("launch needs Linux's /proc, to find all of a replica's processes")
+	}
+	return string(bytes.TrimSpace(text)), nil
+}
+
+func handleOf(leader processInfo, boot string) map[string]string {
+	return map[string]string{"pid": strconv.Itoa(leader.pid), "began": strconv.FormatUint(leader.began, 10), "boot": boot}
+}
+
+func leaderOf(handle map[string]string) (leader process, known bool) {
+	boot, err := bootID()
+	leader.pid, _ = strconv.Atoi(handle["pid"])
+	leader.began, _ = strconv.ParseUint(handle["began"], 10, 64)
+	return leader, err == nil && handle["boot"] == boot && leader.pid > 1
+}
+
+func (p process) runs() bool {
+	now, exists := readProcess(p.pid)
+	return exists && now.process == p && !now.dead
+}
+
+func readProcess(pid int) (_ processInfo, exists bool) {
+	// The fields are counted from after its name, which may hold anything.
+	const state, parent, session, threads, began = 0, 1, 3, 17, 19
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	fields := strings.Fields(string(text[bytes.LastIndexByte(text, ')')+1:]))
+	if err != nil || len(fields) <= began {
+		return processInfo{}, false
+	}
+	p := processInfo{process: process{pid: pid}, dead: fields[state] == "Z" && fields[threads] == "1"} // its memory goes with its last thread
+	p.parent, _ = strconv.Atoi(fields[parent])
+	p.session, _ = strconv.Atoi(fields[session])
+	p.began, _ = strconv.ParseUint(fields[began], 10, 64)
+	return p, true
+}
+
+// treeOf finds a replica's processes in every way that works for some: a worker may have left the session,
+// written its title over its environment, or lost its parent.
+func treeOf(r Record, known map[process]bool) (tree []process, _ error) {
+	entries, err := os.ReadDir("/proc")
+	if err != nil && r.Handle != nil {
+		return nil, err
+	}
+	leader, hasSession := leaderOf(r.Handle)
+	if now, exists := readProcess(leader.pid); exists && now.process != leader {
+		hasSession = false
+	}
+	children := map[int][]process{}
+	for _, entry := range entries {
+		pid, _ := strconv.Atoi(entry.Name())
+		switch p, exists := readProcess(pid); {
+		case !exists || p.dead || pid == os.Getpid():
+		case known[p.process] || hasSession && p.session == leader.pid && p.began >= leader.began || isMarked(pid, r.ID):
+			tree = append(tree, p.process)
+		default:
+			children[p.parent] = append(children[p.parent], p.process)
+		}
+	}
+	for i := 0; i < len(tree); i++ {
+		tree = append(tree, children[tree[i].pid]...)
+	}
+	return tree, nil
+}
+
+func isMarked(pid int, id string) bool {
+	environment, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid)) // other users' cannot be read, and are not ours
+	return slices.Contains(strings.Split(string(environment), "\x00"), markOf(id))
+}
