@@ -24,6 +24,6 @@ func newRoot() *cobra.Command {
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
 	}
-	root.AddCommand(newServe(), newDemo(), newCheck(), newEnvoyBootstrap(), newStatus(), newExplain(), newReplicas(), newDrain(), newPolicy(), newBench())
+	root.AddCommand(newServe(), newDemo(), newCheck(), newEnvoyBootstrap(), newStatus(), newExplain(), newReplicas(), newDrain(), newPolicy(), newSnapshots(), newBench())
 	return root
 }

@@ -43,6 +43,7 @@ type PoolStatus struct {
 	Pool string `json:"pool"`
 	// Snapshot is the valid one, if there is one. Problem is why the last one could not be taken or used.
 	Snapshot string `json:"snapshot,omitempty"`
+	Bytes    int64  `json:"bytes"`
 	Taking   bool   `json:"taking"`
 	Problem  string `json:"problem,omitempty"`
 
@@ -159,7 +160,7 @@ func (k *Keeper) distrust(pool, id string, reason error) {
 	k.log.Warn("set a snapshot aside", "pool", pool, "snapshot", id, "cause", errors.Join(reason, k.local.setAside(id, reason)))
 	k.update(pool, func(p *poolState) {
 		if p.Snapshot == id { // several restores may fail at once
-			p.Snapshot = ""
+			p.Snapshot, p.Bytes = "", 0
 			p.fail(reason)
 		}
 	})

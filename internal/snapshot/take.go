@@ -90,6 +90,6 @@ func (s *start) keep(m manifest) error {
 		return err
 	}
 	s.log.Info("took a snapshot", "pool", m.Pool, "snapshot", m.ID, "bytes", m.size())
-	s.update(m.Pool, func(p *poolState) { p.Snapshot = m.ID })
+	s.update(m.Pool, func(p *poolState) { p.Snapshot, p.Bytes = m.ID, m.size() })
 	return nil
 }

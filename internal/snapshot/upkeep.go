@@ -70,7 +70,7 @@ func (k *Keeper) match(searched bool) {
 	}
 	for _, p := range k.pools {
 		found, _ := find(entries, p.key)
-		p.Snapshot, p.searched = found.ID, p.searched || searched
+		p.Snapshot, p.Bytes, p.searched = found.ID, found.bytes, p.searched || searched
 	}
 }
 
