@@ -42,22 +42,27 @@ func startLlamaServers(t *testing.T, count int, extraFlags ...string) []*server 
 	return engines
 }
 
-func startVLLM(t *testing.T) *server {
-	t.Helper()
-	addr, home := freeAddrs(t, 1)[0], t.TempDir()
-	env := []string{
+func vllmSettings(t *testing.T) (env, args []string) {
+	home := t.TempDir()
+	env = []string{
 		"VLLM_NO_USAGE_STATS=1", "DO_NOT_TRACK=1", "HF_HUB_OFFLINE=1",
 		"VLLM_HOST_IP=127.0.0.1", "GLOO_SOCKET_IFNAME=lo",
 		"VLLM_CPU_KVCACHE_SPACE=1", "VLLM_CPU_OMP_THREADS_BIND=nobind",
 		"VLLM_CACHE_ROOT=" + home, "VLLM_CONFIG_ROOT=" + home,
 	}
 	// The vllm command fails in this build: it looks up a package named vllm, not vllm-cpu.
-	args := []string{
+	return env, []string{
 		"-m", "vllm.entrypoints.launchers.api_server.entry",
 		"--model", installed(t, "model"), "--served-model-name", model,
 		"--dtype", "float32", "--max-model-len", "4096", "--enforce-eager",
 		"--enable-prompt-tokens-details",
 	}
+}
+
+func startVLLM(t *testing.T) *server {
+	t.Helper()
+	addr := freeAddrs(t, 1)[0]
+	env, args := vllmSettings(t)
 	cmd := engineCommand(installed(t, "vllm/bin/python"), env, slices.Concat(args, hostAndPortFlags(addr))...)
 	engine := startServer(t, "vLLM", addr, cmd)
 	engine.awaitOK(t, startLimit, engine.url()+"/health")
