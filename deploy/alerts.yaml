@@ -145,6 +145,14 @@ groups:
           summary: An Envoy of {{ $labels.instance }} does not run the latest configuration.
           description: It keeps the last good one. gateway status gives the cause.
 
+      - alert: HeadwaySnapshotsFail
+        expr: headway_snapshot_valid == 0 and headway_snapshot_failures_total > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The pool {{ $labels.pool }} has no snapshot on {{ $labels.instance }}, so its replicas start cold.
+          description: gateway status says why the last one could not be taken or used.
+
       - alert: HeadwayNoLeader
         expr: sum by (job) (headway_leader) == 0 and max by (job) (headway_peer_gateways) > 0
         for: 5m
