@@ -7,19 +7,23 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 )
 
-var (
-	// utilization is the share of a replica's capacity to plan on. The rest absorbs what comes in clumps.
-	Utilization = 0.8
-	HoldStarts  = 3.0
-	HoldLeast   = 20.0
-	Ahead       = 1.0
-	TrendZ      = 1.0
-	Short       = 3.0
-	Long        = 60.0
-	Spare       = 0.0
+// Times are in seconds.
+const (
+	// clump is the work that tends to come at once. The room for it grows with the root of the load, as in any queue,
+	// and is less where the TTFT target leaves time to work it off.
+	clump = 0.125
+	// risingSurges is the room taken when bursty demand begins to rise. How far it will go shows only after a start's time,
+	// and a replica too many is soon given back.
+	risingSurges = 2.5
+	// A backlog is worked off over drainStarts, and at least leastDrain, or each start would bring on further ones.
+	drainStarts, leastDrain = 4, 30
+	// A replica is kept for as long as it would take to get back, and at least leastHold. The last one above the need
+	// is kept for longHold, so that the number does not flicker, and caches last.
+	leastHold, longHold = 10, 60
 )
 
 // Goals are what a pool's owner asks for. The gap between tokens is not among them: it is in the price of each request.
@@ -67,8 +71,10 @@ type Scaler struct {
 	measured  bool
 	forecast  forecast
 	peaks     peaks
-	// These are the last times at which there was a request, at which all had room, and at which data was missing.
-	activeAt, roomAt, blindAt float64
+	crowd     crowd
+	used      bool // by any request
+	// These are the last times at which there was a request, and at which data was missing.
+	activeAt, blindAt float64
 }
 
 // New returns a scaler that has seen nothing, and so does not shrink its pool for a while.
@@ -93,21 +99,24 @@ func (s *Scaler) StartTime() time.Duration { return seconds(s.startTime) }
 
 // Step should be called several times a second.
 func (s *Scaler) Step(now time.Time, o Observation) Decision {
-	t := now.Sub(s.epoch).Seconds()
+	t := max(now.Sub(s.epoch).Seconds(), s.last)
 	s.forecast.add(t-s.last, o)
 	if s.last = t; o.Requests+o.Running+o.Queued > 0 {
-		s.activeAt = t
+		s.activeAt, s.used = t, true
 	}
 	if o.Missing != "" {
 		s.blindAt = t
 	}
-	if o.Batch == 0 || float64(o.Running+o.Queued) <= o.Batch*float64(o.Ready) || o.Starting > 0 {
-		s.roomAt = t
+	switch open := o.Running + o.Queued; {
+	case o.Batch == 0 || float64(open) <= o.Batch*float64(o.Ready):
+		s.crowd = crowd{after: t + min(s.goals.TTFT.Seconds()/4, 0.5)}
+	case o.Starting > 0: // what piles up during a start needs time to shrink
+		s.crowd = crowd{after: t + s.startTime/4, open: open}
 	}
 
 	d := s.need(t, o)
-	s.peaks.add(t, d.Replicas, s.holdFor())
-	if have := o.Ready + o.Starting; d.Replicas < have {
+	s.peaks.add(t, d.Replicas, t-s.hold(longHold))
+	if d.Replicas < o.Ready+o.Starting {
 		d = s.shrink(t, o, d)
 	}
 	switch {
@@ -119,46 +128,81 @@ func (s *Scaler) Step(now time.Time, o Observation) Decision {
 	return d
 }
 
-// need looks only at demand, so asking again while replicas start gives the same number.
+// A crowd says when requests that find no room call for another replica: after a time, if that many are still open.
+type crowd struct {
+	after float64
+	open  int
+}
+
+// need goes by demand, so asking again while replicas start gives the same number.
 func (s *Scaler) need(t float64, o Observation) Decision {
-	now, coming := s.forecast.predict(s.startTime)
-	d := Decision{Demand: now}
-	if idle := seconds(t - s.activeAt); idle >= s.goals.IdleAfter || s.activeAt == 0 && o.Ready+o.Starting == 0 {
+	d, have := Decision{Demand: s.forecast.rate}, o.Ready+o.Starting
+	if idle := seconds(t - s.activeAt); idle >= max(s.goals.IdleAfter, 1) || !s.used && have == 0 {
 		d.Reason = fmt.Sprintf("no request has come for %v", idle.Round(time.Second))
 		return d
 	}
-	// A backlog is worked off slowly, or each start would bring on further ones.
-	backlog := o.QueuedWork / max(30, 4*s.startTime)
-	d.Replicas = max(int(math.Ceil(coming/Utilization+backlog+Spare)), 1)
-	d.Reason = fmt.Sprintf("work for %.2f replicas arrives", now)
-	if coming > 1.1*now {
-		d.Reason += fmt.Sprintf(", and for %.2f is expected within the %.1f s of a start", coming, s.startTime)
+	d.Replicas, d.Reason = s.plan(o)
+	// Counting requests needs no learned rates, so it makes up for wrong ones.
+	open, filled := o.Running+o.Queued, 0
+	if o.Batch > 0 {
+		filled = int(math.Ceil(float64(open) / o.Batch))
 	}
-	switch {
-	case o.Ready == 0 && d.Replicas == 1:
+	if o.Starting > 0 || t < s.crowd.after || open < s.crowd.open {
+		filled = min(filled, have)
+	}
+	switch filled = min(filled, have+1); {
+	case o.Ready == 0 && d.Replicas == 1 && filled <= 1 && s.used:
 		d.Reason = "a request has come, and no replica is ready"
-	case d.Replicas <= o.Ready && t-s.roomAt >= min(s.goals.TTFT.Seconds()/4, 0.5): // this needs no learned rates
-		d.Replicas, d.Reason = o.Ready+1, fmt.Sprintf("%d requests are open, and there is room for %.0f", o.Running+o.Queued, o.Batch*float64(o.Ready))
+	case filled > d.Replicas:
+		d.Replicas, d.Reason = filled, fmt.Sprintf("%d requests are open, and a replica has room for %.0f", open, o.Batch)
 	}
 	return d
+}
+
+// plan adds room to the work that arrives: little for calm traffic, and much for bursts.
+func (s *Scaler) plan(o Observation) (replicas int, reason string) {
+	f, surge := &s.forecast, s.forecast.surge()
+	reason = fmt.Sprintf("work for %.2f replicas arrives", f.rate)
+	// Demand wanders, so it gets as far as the root of the time that it has.
+	room := surge * math.Sqrt(s.startTime/period)
+	if f.rising() {
+		room = max(room, risingSurges*surge)
+		reason += " and is rising"
+	}
+	if room >= 0.05 {
+		reason += fmt.Sprintf("; %.1f more are for bursts, since it has lately climbed by %.1f within a minute and a start takes %.1f s", room, surge, s.startTime)
+	}
+	backlog := o.QueuedWork / max(leastDrain, drainStarts*s.startTime)
+	if backlog >= 0.05 {
+		reason += fmt.Sprintf("; %.1f more are for the queue", backlog)
+	}
+	const tightest = 0.05 // a target below one prefill cannot be bought
+	slack := math.Sqrt(f.rate * clump / max(s.goals.TTFT.Seconds(), tightest))
+	if slack >= 0.05 {
+		reason += fmt.Sprintf("; %.1f more are for the TTFT target", slack)
+	}
+	return max(int(math.Ceil(f.rate+room+backlog+slack)), 1), reason
 }
 
 // shrink keeps what was needed a while ago, since a replica takes time to get back, and its cache is lost for good.
 func (s *Scaler) shrink(t float64, o Observation, d Decision) Decision {
-	have := o.Ready + o.Starting
-	switch peak, at := s.peaks.highest(); {
+	have, kept := o.Ready+o.Starting, s.peaks.since(t-s.hold(leastHold))
+	if earlier := s.peaks[0]; earlier.replicas > kept.replicas {
+		kept = peak{earlier.at, kept.replicas + 1}
+	}
+	switch {
 	case o.Missing != "":
 		d.Replicas, d.Reason = have, "holding, since "+o.Missing
-	case t-s.blindAt < s.holdFor():
+	case t-s.blindAt < s.hold(longHold):
 		d.Replicas, d.Reason = have, fmt.Sprintf("holding, since all demand has been known for only %.0f s", t-s.blindAt)
-	case peak > d.Replicas && d.Replicas > 0:
-		d.Replicas, d.Reason = min(peak, have), fmt.Sprintf("%d were needed %.0f s ago; %s", peak, t-at, d.Reason)
+	case kept.replicas > d.Replicas && d.Replicas > 0:
+		d.Replicas, d.Reason = min(kept.replicas, have), fmt.Sprintf("as many were needed %.0f s ago; now %s", t-kept.at, d.Reason)
 	}
 	return d
 }
 
-func (s *Scaler) holdFor() float64 {
-	return min(max(HoldLeast, HoldStarts*s.startTime), s.goals.IdleAfter.Seconds())
+func (s *Scaler) hold(least float64) float64 {
+	return min(max(least, s.startTime), s.goals.IdleAfter.Seconds())
 }
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
@@ -184,15 +228,15 @@ type peak struct {
 	replicas int
 }
 
-func (p *peaks) add(at float64, replicas int, window float64) {
-	kept := *p
-	for len(kept) > 0 && kept[len(kept)-1].replicas <= replicas {
-		kept = kept[:len(kept)-1]
-	}
-	for len(kept) > 0 && kept[0].at < at-window {
-		kept = kept[1:]
-	}
+func (p *peaks) add(at float64, replicas int, oldest float64) {
+	kept := slices.DeleteFunc(*p, func(old peak) bool { return old.replicas <= replicas || old.at < oldest })
 	*p = append(kept, peak{at, replicas})
 }
 
-func (p peaks) highest() (replicas int, at float64) { return p[0].replicas, p[0].at }
+// since returns the highest from a time on, or else the latest.
+func (p peaks) since(at float64) peak {
+	for len(p) > 1 && p[0].at < at {
+		p = p[1:]
+	}
+	return p[0]
+}
