@@ -100,10 +100,15 @@ func (x *exchange) run(ctx context.Context) *openai.Error {
 	case !x.wellFormed():
 		return errMalformed
 	case x.from.port != 0:
-		backend, err := x.matchRoute()
+		backend, timeout, err := x.matchRoute()
 		if err != nil {
 			return err
-		} else if x.pool = backend.Pool; x.pool == "" {
+		} else if timeout > 0 {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeoutCause(ctx, timeout, errRouteTimeout)
+			defer cancel()
+		}
+		if x.pool = backend.Pool; x.pool == "" {
 			return x.forward(ctx, backend.Service)
 		}
 	case x.config.TLS.Only && !x.from.secure:

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/headway-gateway/headway/internal/openai"
 	"github.com/headway-gateway/headway/internal/routes"
@@ -22,6 +23,8 @@ var (
 	ErrMisdirected = openai.Errorf(http.StatusMisdirectedRequest, "misdirected_request", "This host needs a connection of its own.")
 	ErrDotSegment  = openai.Errorf(http.StatusBadRequest, "invalid_http", `The request's path has a "." or ".." segment.`)
 )
+
+var errRouteTimeout = openai.Errorf(http.StatusGatewayTimeout, "route_timeout", "The request took longer than its HTTPRoute allows.")
 
 var errNoTLS = openai.Errorf(http.StatusBadRequest, "invalid_http", "This port no longer takes HTTPS.")
 
@@ -96,33 +99,33 @@ func (s *Server) tlsFor(number int) *tls.Config {
 }
 
 // matchRoute returns the pool or the service for a request that came to a Gateway's port.
-func (x *exchange) matchRoute() (none routes.Backend, _ *openai.Error) {
+func (x *exchange) matchRoute() (none routes.Backend, _ time.Duration, _ *openai.Error) {
 	port := x.Table().Routes.Port(x.from.port)
 	switch {
 	case port == nil:
-		return none, ErrNoRoute
+		return none, 0, ErrNoRoute
 	case port.Secure && !x.from.secure:
-		return none, errNeedsTLS
+		return none, 0, errNeedsTLS
 	case !port.Secure && x.from.secure:
-		return none, errNoTLS
+		return none, 0, errNoTLS
 	case hasDotSegment(x.path()): // a backend would resolve it, to a path that another rule guards
-		return none, ErrDotSegment
+		return none, 0, ErrDotSegment
 	}
 	host := port.Host(string(x.header.get("Host")))
 	if host == nil {
-		return none, ErrNoRoute
+		return none, 0, ErrNoRoute
 	} else if listener := port.Listener(x.from.serverName); port.Secure && (listener == nil || listener.Hostname != host.Listener) {
-		return none, ErrMisdirected
+		return none, 0, ErrMisdirected
 	}
 	rule := host.Rule(x.method, x.path(), x.header.joined)
 	if rule == nil {
-		return none, ErrNoRoute
+		return none, 0, ErrNoRoute
 	}
 	backend := rule.Draw()
 	if backend.Pool+backend.Service == "" || backend.Picker != "" {
-		return none, ErrBadBackend
+		return none, 0, ErrBadBackend
 	}
-	return backend, nil
+	return backend, rule.Timeout, nil
 }
 
 var escapedDotsAndSlashes = strings.NewReplacer("%2e", ".", "%2E", ".", "%2f", "/", "%2F", "/", "%5c", "/", "%5C", "/", `\`, "/")

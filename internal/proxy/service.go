@@ -52,7 +52,7 @@ func (x *exchange) serviceHead() []byte {
 	head := []byte(x.method + " " + x.target + " HTTP/1.1")
 	connection := connectionTokens(x.header.fields)
 	for _, f := range x.header.fields {
-		if isEndToEnd(f, connection) && !f.Is("Expect") && !f.Is("X-Forwarded-Proto") && !f.Is("X-Forwarded-For") {
+		if isEndToEnd(f, connection) && !f.IsAny(SteeringFields) && !f.Is("Expect") && !f.Is("X-Forwarded-Proto") && !f.Is("X-Forwarded-For") {
 			head = appendField(head, f)
 		}
 	}

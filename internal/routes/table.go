@@ -5,6 +5,7 @@ package routes
 import (
 	"crypto/tls"
 	"net/netip"
+	"time"
 )
 
 // A Table never changes; a new one replaces it. Its lists are sorted, so equal states give equal tables.
@@ -88,6 +89,8 @@ type Rule struct {
 	// Method may be empty.
 	Method  string
 	Headers []Header
+	// Timeout, unless it is zero, bounds the whole request.
+	Timeout time.Duration
 	// Backends all have a weight above zero, and there is at least one.
 	Backends []Backend
 }

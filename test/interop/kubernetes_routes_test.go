@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"fmt"
 	"net/http"
+	"os"
 	"strings"
 	"testing"
 )
@@ -74,6 +75,7 @@ func testRoutes(t *testing.T, c *cluster, plane string) {
 		httpRoute("one", "front", "one.secure.example", ruleTo(red)),
 		httpRoute("two", "front", "two.secure.example", ruleTo(blue)),
 		httpRoute("partly", "front", "partly.example", ruleTo(blue), "{matches: [{path: {value: /filtered}}], backendRefs: ["+blue+"], "+addHeader+"}"),
+		httpRoute("brief", "front", "brief.example", "{backendRefs: ["+red+"], timeouts: {request: 1s, backendRequest: 0s}}"),
 		httpRoute("wholly", "front", "wholly.example", "{backendRefs: ["+blue+"], "+addHeader+"}"),
 		httpRoute("foreign", "front", "foreign.example", ruleTo(poolRef("foreign", ""))))
 	address := n.awaitGateway(t, "front")
@@ -109,6 +111,12 @@ func testRoutes(t *testing.T, c *cluster, plane string) {
 			{call{host: "partly.example", path: "/readyz", method: http.MethodGet}, "blue"},
 		} {
 			front.await(t, test.call, test.want)
+		}
+	})
+	t.Run("a timeout cuts a stream", func(t *testing.T) {
+		front.await(t, call{host: "brief.example"}, "red")
+		if got := front.do(call{host: "brief.example", stream: true}); got.err == nil || os.IsTimeout(got.err) {
+			t.Errorf("a stream that never ends gave %q, %v", got.body, got.err)
 		}
 	})
 	t.Run("a client cannot choose the pod", func(t *testing.T) {

@@ -66,7 +66,7 @@ func describeTable(table *routes.Table) (lines []string) {
 }
 
 func describeRule(r routes.Rule) string {
-	text := r.Route + " " + when(r.Method != "", r.Method+" ") + when(r.Exact, "exactly ") + r.Path
+	text := r.Route + " " + when(r.Method != "", r.Method+" ") + when(r.Exact, "exactly ") + r.Path + when(r.Timeout > 0, " within "+r.Timeout.String())
 	for _, header := range r.Headers {
 		text += " " + header.Name + "=" + header.Value
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/net/http/httpguts"
 	gw "sigs.k8s.io/gateway-api/apis/v1"
@@ -26,14 +27,14 @@ func (b *builder) readRule(route *gw.HTTPRoute, spec gw.HTTPRouteRule) rule {
 	for _, ref := range spec.BackendRefs {
 		r.targets = append(r.targets, b.resolve(route, ref.BackendObjectReference))
 	}
-	matches, badMatch := spec.Matches, ""
+	matches, badMatch, timeout := spec.Matches, "", timeoutOf(or(spec.Timeouts, gw.HTTPRouteTimeouts{}))
 	if len(matches) == 0 {
 		matches = []gw.HTTPRouteMatch{{}}
 	}
 	for _, spec := range matches {
 		match, problem := readMatch(spec)
 		if badMatch = cmp.Or(badMatch, problem); problem == "" {
-			match.Route = NameOf(route).String()
+			match.Route, match.Timeout = NameOf(route).String(), timeout
 			r.matches = append(r.matches, match)
 		}
 	}
@@ -46,6 +47,16 @@ func (b *builder) readRule(route *gw.HTTPRoute, spec gw.HTTPRouteRule) rule {
 	return r
 }
 
+// timeoutOf returns the shorter of those that are set. The API server has checked their form.
+func timeoutOf(spec gw.HTTPRouteTimeouts) (shortest time.Duration) {
+	for _, text := range []*gw.Duration{spec.Request, spec.BackendRequest} {
+		if timeout, _ := time.ParseDuration(string(or(text, ""))); timeout > 0 && (shortest == 0 || timeout < shortest) {
+			shortest = timeout
+		}
+	}
+	return shortest
+}
+
 func unsupportedSetting(spec gw.HTTPRouteRule) string {
 	filters := slices.Clone(spec.Filters)
 	for _, ref := range spec.BackendRefs {
@@ -54,8 +65,6 @@ func unsupportedSetting(spec gw.HTTPRouteRule) string {
 	switch {
 	case len(filters) > 0:
 		return "the filter " + string(filters[0].Type)
-	case or(spec.Timeouts, gw.HTTPRouteTimeouts{}) != gw.HTTPRouteTimeouts{}:
-		return "the field timeouts"
 	case spec.Retry != nil:
 		return "the field retry"
 	case spec.SessionPersistence != nil:
