@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"slices"
@@ -124,9 +125,14 @@ func (d *Dispatcher) Offered(pools ...string) map[string]Offered {
 	}
 	for _, flow := range d.queue.flows() {
 		for _, t := range flow.tickets {
-			if o := d.offered[t.offeredTo]; o != nil {
-				o.Queued, o.QueuedSeconds = o.Queued+1, o.QueuedSeconds+t.price.Seconds()
+			o := d.offered[t.offeredTo]
+			if o == nil {
+				continue
+			} else if t.price == 0 { // it came before any replica
+				work, batch := d.router.Price(&t.Request, t.Elastic.TokenGap)
+				t.price, o.Batch = work, cmp.Or(batch, o.Batch)
 			}
+			o.Queued, o.QueuedSeconds = o.Queued+1, o.QueuedSeconds+t.price.Seconds()
 		}
 	}
 	all := map[string]Offered{}
