@@ -34,7 +34,7 @@ func (p *pool) expect(t *testing.T, seconds, load, length float64, least, greate
 func TestAStepInTheLoadAddsAReplicaWithinASecond(t *testing.T) {
 	smallPools(t, autoscale.Goals{}, 1, 20, func(t *testing.T, p *pool, length float64) {
 		p.expect(t, 90, 0.3, length, 1, 1)
-		p.tick(3*slots, length)
+		p.tick(int(length), length) // few long requests come in a second, so some come at once
 		if p.play(0.9, 3, length); p.last.Replicas < 2 {
 			t.Errorf("still %+v", p.last)
 		}

@@ -2,8 +2,7 @@
 package scaling
 
 import (
-	"cmp"
-	"math/rand/v2"
+	"context"
 	"slices"
 	"time"
 
@@ -18,22 +17,10 @@ import (
 const (
 	leastReplicas, mostReplicas = 1, 32
 	ttftTarget, tokenGapTarget  = 2.0, 0.1
-	longestShift                = 30
 	tick                        = 0.1
 )
 
-// Overlay lays copies of a load over each other, each a little later. No two requests share a prefix.
-func Overlay(load trace.Load, copies int, seed uint64) (all trace.Load) {
-	rng := rand.New(rand.NewPCG(seed, 5))
-	for range copies {
-		shift := longestShift * rng.Float64()
-		for _, r := range load {
-			all = append(all, &trace.Request{At: r.At + shift, Prompt: r.Prompt, Output: r.Output, Streamed: true})
-		}
-	}
-	slices.SortStableFunc(all, func(a, b *trace.Request) int { return cmp.Compare(a.At, b.At) })
-	return all
-}
+func bounded(replicas int) int { return min(max(replicas, leastReplicas), mostReplicas) }
 
 // An Outcome is how a scaler did, without the first tenth of the requests.
 type Outcome struct {
@@ -41,9 +28,6 @@ type Outcome struct {
 	Misses   float64 `json:"misses"`
 	GPUHours float64 `json:"gpu_hours"`
 }
-
-// A scaler is asked at each tick, and returns the replicas that it wants.
-type scaler func(*pool) int
 
 // A pool is the gateway, with replicas that come and go. One is paid for from its order until it has drained.
 type pool struct {
@@ -53,15 +37,16 @@ type pool struct {
 	ready     []int
 	draining  []int
 	starting  []*order
-	// ended has the requests that have ended, and arrived counts all.
-	ended   []*sim.Flight
-	arrived int
-	seconds float64 // paid for
+	// ttfts and gaps are those measured since a scaler last took them.
+	ttfts, gaps []float64
+	arrived     int
+	seconds     float64 // paid for
 }
 
 type order struct{ cancelled bool }
 
-func run(load trace.Load, startTime float64, seed uint64, newScaler func(*pool) scaler) Outcome {
+// run's outcome means nothing once ctx has ended.
+func run(ctx context.Context, load trace.Load, startTime float64, seed uint64, wanted scaler) Outcome {
 	p, warmUp := &pool{startTime: startTime}, len(load)/10
 	setup := sim.Setup{Load: load, Seed: seed, BeforeRequest: func(_ *sim.World, n int) {
 		if p.arrived++; n == warmUp {
@@ -72,14 +57,19 @@ func run(load trace.Load, startTime float64, seed uint64, newScaler func(*pool) 
 		p.world, p.Headway = w, sim.NewHeadway(w, router.LearnedTTFT, 0)
 		p.Elastic = dispatch.Elastic{Pool: "pool", TokenGap: time.Duration(tokenGapTarget * float64(time.Second))}
 		p.addReady()
-		wanted := newScaler(p)
 		w.Every(func() float64 {
-			p.resize(min(max(wanted(p), leastReplicas), mostReplicas))
+			if ctx.Err() != nil {
+				w.Stop()
+			}
+			p.resize(bounded(wanted(p)))
 			p.seconds += tick * float64(p.size()+len(p.draining))
 			return tick
 		})
 		return p
 	})
+	if ctx.Err() != nil {
+		return Outcome{}
+	}
 	missed := 0
 	for _, f := range flights[warmUp:] {
 		if f.Refused || f.TTFT > ttftTarget || tokenGap(f) > tokenGapTarget {
@@ -94,7 +84,13 @@ func tokenGap(f *sim.Flight) float64 { return (f.Total - f.TTFT) / float64(max(f
 // Finish implements sim.Rule.
 func (p *pool) Finish(f *sim.Flight) {
 	p.Headway.Finish(f)
-	p.ended, f.State = append(p.ended, f), nil
+	p.gaps, f.State = append(p.gaps, tokenGap(f)), nil
+}
+
+// FirstToken implements sim.Rule.
+func (p *pool) FirstToken(f *sim.Flight) {
+	p.Headway.FirstToken(f)
+	p.ttfts = append(p.ttfts, f.TTFT)
 }
 
 func (p *pool) size() int { return len(p.ready) + len(p.starting) }

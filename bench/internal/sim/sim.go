@@ -102,6 +102,9 @@ func Summarize(flights []*Flight) trace.Summary {
 	return trace.Summarize(results)
 }
 
+// Stop ends the run early.
+func (w *World) Stop() { w.open = 0 }
+
 // AddEngine returns the index of a new one.
 func (w *World) AddEngine(spec simengine.Spec) int {
 	w.Engines = append(w.Engines, &Engine{Engine: simengine.New(spec, w.Rand.Uint64())})
