@@ -50,8 +50,9 @@ func (g *Gateway) startControl() {
 	}
 	g.control = control.New(control.Options{
 		Settings: g.Config, Reports: reports, SetBlocked: g.dispatcher.SetBlocked, Log: g.log,
-		Launch: func(pool config.Pool) control.Driver { return g.machine.Load().Drive(pool) },
-		Leads:  func() bool { return false },
+		Launch:   func(pool config.Pool) control.Driver { return g.machine.Load().Drive(pool) },
+		Workload: func(pool config.Pool) control.Driver { return g.cluster.Drive(pool) },
+		Leads:    func() bool { return g.cluster.Leads() },
 	})
 	wakes := make(chan struct{}, 1)
 	g.dispatcher.Configure(func(o *dispatch.Options) {

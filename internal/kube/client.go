@@ -82,7 +82,7 @@ func (c *client) request(verb string, k *kind, version, namespace string) *rest.
 }
 
 func (c *client) read(s scope, version string, options metav1.ListOptions) *rest.Request {
-	if s.name != "" {
+	if options.LabelSelector = s.members; s.name != "" {
 		options.FieldSelector = fields.OneTermEqualSelector("metadata.name", s.name).String()
 	}
 	return c.request(http.MethodGet, s.kind, version, s.namespace).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)
@@ -97,7 +97,7 @@ func (c *client) list(ctx context.Context, s scope, version string) (runtime.Obj
 			return nil, err
 		}
 		err := meta.EachListItemWithAlloc(page, func(item runtime.Object) error {
-			all.Items = append(all.Items, plan.Trim(item.(plan.Object)))
+			all.Items = append(all.Items, s.trim(item.(plan.Object)))
 			return nil
 		})
 		position := page.(metav1.ListInterface)

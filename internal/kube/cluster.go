@@ -1,5 +1,5 @@
 // Package kube watches a cluster and publishes the routing table that follows from it. While it holds the Lease
-// it writes status too. The decisions are in package plan.
+// it writes status too, and scales workloads. The decisions on routes are in package plan.
 package kube
 
 import (
@@ -55,6 +55,7 @@ type Cluster struct {
 	writer   *writer
 	election *election
 
+	ctx     context.Context // ends with Close
 	stop    context.CancelFunc
 	running sync.WaitGroup
 	// current is the plan in force.
@@ -74,12 +75,14 @@ type pace struct {
 	disbelief time.Duration
 	// lease is how long a Lease lasts.
 	lease time.Duration
+	// poll is how often a workload is read while nothing happens.
+	poll time.Duration
 }
 
 // Start begins to watch, and returns at once. It fails for bad credentials or settings, but not because the API
 // server is away.
 func Start(o Options) (*Cluster, error) {
-	return start(o, pace{gather: 25 * time.Millisecond, firstRetry: 200 * time.Millisecond, lastRetry: 3 * time.Second, disbelief: 30 * time.Second, lease: 15 * time.Second})
+	return start(o, pace{gather: 25 * time.Millisecond, firstRetry: 200 * time.Millisecond, lastRetry: 3 * time.Second, disbelief: 30 * time.Second, lease: 15 * time.Second, poll: time.Second})
 }
 
 func start(o Options, pace pace) (*Cluster, error) {
@@ -104,7 +107,7 @@ func start(o Options, pace pace) (*Cluster, error) {
 
 	// client-go logs to the context's logger, and this one drops it all: health says the same once.
 	ctx, stop := context.WithCancel(klog.NewContext(context.Background(), klog.Logger{}))
-	c.stop = stop
+	c.ctx, c.stop = ctx, stop
 	c.running.Go(func() { c.follow(ctx) })
 	if c.election != nil {
 		c.running.Go(func() { c.election.campaign(ctx) })
@@ -152,6 +155,14 @@ func (c *Cluster) currentSettings() plan.Settings {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.settings
+}
+
+// Leads reports whether this gateway holds the Lease.
+func (c *Cluster) Leads() (leads bool) {
+	if c.election != nil {
+		_, leads = c.election.leader()
+	}
+	return leads
 }
 
 // Status says how things stand.

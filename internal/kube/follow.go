@@ -44,29 +44,29 @@ func (c *Cluster) replan(ctx context.Context, previous *routes.Table) *plan.Plan
 	if s.latest != nil {
 		named = s.latest.Secrets
 	}
-	c.watchOnly(ctx, scopesFor(c.role, settings, named))
+	c.watchOnly(ctx, s, scopesFor(c.role, settings, named))
 	objects, complete := s.gather()
 	if !complete && s.latest == nil {
 		return nil
 	}
 	s.latest = plan.Build(settings, objects, previous)
-	c.watchOnly(ctx, scopesFor(c.role, settings, s.latest.Secrets))
+	c.watchOnly(ctx, s, scopesFor(c.role, settings, s.latest.Secrets))
 	return s.latest
 }
 
 // watchOnly starts and stops watches. The store's lock must be held.
-func (c *Cluster) watchOnly(ctx context.Context, scopes map[scope]bool) {
-	for scope, shelf := range c.store.shelves {
+func (c *Cluster) watchOnly(ctx context.Context, s *store, scopes map[scope]bool) {
+	for scope, shelf := range s.shelves {
 		if !scopes[scope] {
 			shelf.stop()
-			delete(c.store.shelves, scope)
+			delete(s.shelves, scope)
 		}
 	}
 	for scope := range scopes {
-		if c.store.shelves[scope] == nil {
+		if s.shelves[scope] == nil {
 			ctx, stop := context.WithCancel(ctx)
-			w := &watcher{shelf: &shelf{scope: scope, store: c.store, stop: stop}, cluster: c}
-			c.store.shelves[scope] = w.shelf
+			w := &watcher{shelf: &shelf{scope: scope, store: s, stop: stop}, cluster: c}
+			s.shelves[scope] = w.shelf
 			c.running.Go(func() { w.run(ctx) })
 		}
 	}

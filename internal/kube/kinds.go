@@ -67,6 +67,15 @@ func newScheme() *runtime.Scheme {
 type scope struct {
 	kind            *kind
 	namespace, name string
+	// members, if set, is a label selector. The scope then has a workload's pods, as trimMember leaves them.
+	members string
+}
+
+func (s scope) trim(object plan.Object) plan.Object {
+	if s.members != "" {
+		return trimMember(object.(*corev1.Pod))
+	}
+	return plan.Trim(object)
 }
 
 // needsPools reports whether the settings make no sense without the InferencePool CRD.
@@ -99,7 +108,7 @@ func scopesFor(role string, s plan.Settings, named map[plan.Name]bool) map[scope
 		scopes[scope{kind: classes}], scopes[scope{kind: namespaces}] = true, true
 	}
 	for name := range named {
-		scopes[scope{secrets, name.Namespace, name.Name}] = true
+		scopes[scope{kind: secrets, namespace: name.Namespace, name: name.Name}] = true
 	}
 	return scopes
 }

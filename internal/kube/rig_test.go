@@ -60,7 +60,7 @@ clusters: [{name: a, cluster: {server: "%s/%s"}}], contexts: [{name: a, context:
 	return &c
 }
 
-var testPace = pace{gather: time.Millisecond, firstRetry: 5 * time.Millisecond, lastRetry: 20 * time.Millisecond, disbelief: time.Hour, lease: 3 * time.Second}
+var testPace = pace{gather: time.Millisecond, firstRetry: 5 * time.Millisecond, lastRetry: 20 * time.Millisecond, disbelief: time.Hour, lease: 3 * time.Second, poll: 10 * time.Millisecond}
 
 func startRig(t *testing.T, c *config.Config, pace pace) *rig {
 	t.Helper()

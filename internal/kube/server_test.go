@@ -21,7 +21,8 @@ import (
 )
 
 // A server is as much of an API server as the package needs: lists in pages of two, watches, and writes that check
-// the resourceVersion. It validates nothing. Its keys are an object's group/version/resource/namespace/name.
+// the resourceVersion. It validates nothing, and ignores label selectors.
+// Its keys are an object's group/version/resource/namespace/name.
 type server struct {
 	*httptest.Server
 
@@ -56,7 +57,10 @@ func (s *server) apply(t *testing.T, manifests ...string) {
 	for _, manifest := range manifests {
 		object := &unstructured.Unstructured{}
 		must(t, yaml.Unmarshal([]byte(manifest), object))
-		k := kinds[slices.IndexFunc(kinds, func(k *kind) bool { return k.name == object.GetKind() })]
+		k := &kind{resource: strings.ToLower(object.GetKind()) + "s"}
+		if i := slices.IndexFunc(kinds, func(k *kind) bool { return k.name == object.GetKind() }); i >= 0 {
+			k = kinds[i]
+		}
 		key := strings.Join([]string{object.GetAPIVersion(), k.resource, object.GetNamespace(), object.GetName()}, "/")
 		object.SetGeneration(1)
 		if old := s.objects[key]; old != nil && !k.builtIn {
@@ -111,7 +115,7 @@ func refuse(code int) http.HandlerFunc {
 func hangUp(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }
 
 // The first segment tells the users apart, since client-go sends no credentials in cleartext.
-var pathPattern = regexp.MustCompile(`^/(\w+)/(?:api/(v1)|apis/([^/]+/[^/]+))(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?(/status)?$`)
+var pathPattern = regexp.MustCompile(`^/(\w+)/(?:api/(v1)|apis/([^/]+/[^/]+))(?:/namespaces/([^/]+))?/([^/]+)(?:/([^/]+))?(/status|/scale)?$`)
 
 func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	parts := pathPattern.FindStringSubmatch(r.URL.Path)
@@ -130,6 +134,8 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 			s.list(w, r, covers)
 		case "watch":
 			s.watch(w, r, covers)
+		case "patch":
+			s.patch(w, r, key)
 		default:
 			s.single(w, r, key, parts[7] != "")
 		}
@@ -180,7 +186,40 @@ func (s *server) watch(w http.ResponseWriter, r *http.Request, covers func(strin
 	}
 }
 
-// single reads or writes a Lease, or writes a status.
+// patch merges into a pod or a scale.
+func (s *server) patch(w http.ResponseWriter, r *http.Request, key string) {
+	var patch map[string]any
+	_ = json.NewDecoder(r.Body).Decode(&patch)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	next := s.objects[key].DeepCopy()
+	if next == nil {
+		refuse(http.StatusNotFound)(w, r)
+	} else if merge(next.Object, patch); next.GetResourceVersion() != s.objects[key].GetResourceVersion() {
+		refuse(http.StatusConflict)(w, r)
+	} else if r.FormValue("dryRun") == "" {
+		s.record("MODIFIED", key, next)
+	}
+}
+
+func merge(into, patch map[string]any) {
+	for name, value := range patch {
+		inner, isObject := value.(map[string]any)
+		switch {
+		case value == nil:
+			delete(into, name)
+		case !isObject:
+			into[name] = value
+		case into[name] == nil:
+			into[name] = map[string]any{}
+			fallthrough
+		default:
+			merge(into[name].(map[string]any), inner)
+		}
+	}
+}
+
+// single reads an object, or writes a Lease or a status.
 func (s *server) single(w http.ResponseWriter, r *http.Request, key string, status bool) {
 	body, _ := io.ReadAll(r.Body)
 	if lease, kind, err := scheme.Codecs.UniversalDeserializer().Decode(body, nil, nil); err == nil {

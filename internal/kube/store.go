@@ -4,6 +4,7 @@ import (
 	"context"
 	"reflect"
 	"sync"
+	"sync/atomic"
 
 	"github.com/headway-gateway/headway/internal/kube/plan"
 )
@@ -43,12 +44,14 @@ type shelf struct {
 	objects map[plan.Name]plan.Object
 	// refusal is why a Secret cannot be read.
 	refusal string
+	// behind is why the objects may be out of date, or nil.
+	behind atomic.Pointer[string]
 }
 
 func (s *shelf) Add(object any) error { return s.Update(object) }
 
 func (s *shelf) Update(object any) error {
-	trimmed := plan.Trim(object.(plan.Object))
+	trimmed := s.trim(object.(plan.Object))
 	s.store.mu.Lock()
 	defer s.store.mu.Unlock()
 	s.set(plan.NameOf(trimmed), trimmed)

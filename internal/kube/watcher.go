@@ -82,6 +82,7 @@ func (w *watcher) watch(ctx context.Context, options metav1.ListOptions) (watch.
 	w.endWatch = end
 	events, err := w.cluster.client.watch(bounded, w.scope, w.version, options)
 	if err == nil {
+		w.behind.Store(nil)
 		w.cluster.health.report(w, trouble{})
 	} else if ctx.Err() == nil {
 		w.failed("watch", err)
@@ -107,6 +108,7 @@ func (w *watcher) failed(verb string, err error) trouble {
 	case t.level == refusal && (w.kind == secrets || w.kind.optional()):
 		t.level = remark
 	}
+	w.behind.Store(&t.text)
 	w.cluster.health.report(w, t)
 	return t
 }

@@ -33,7 +33,8 @@ type Member struct {
 	Address netip.AddrPort
 	// Pod is namespace/name.
 	Pod string
-	// A member gets new requests only while it is Ready and not Terminating.
+	// A member gets new requests only while it is Ready and not Terminating. A pod that is drained in order to be
+	// removed counts as Terminating.
 	Ready, Terminating bool
 }
 

@@ -166,7 +166,7 @@ func (b *builder) endpoints(s servicePort) (found []netip.AddrPort) {
 				continue
 			}
 			for _, endpoint := range slice.Endpoints {
-				if address, ok := addressOf(endpoint.Addresses[0], int(or(port.Port, 0))); ok {
+				if address, ok := AddressOf(endpoint.Addresses[0], int(or(port.Port, 0))); ok {
 					found = append(found, address)
 				}
 			}

@@ -16,6 +16,9 @@ import (
 	gw "sigs.k8s.io/gateway-api/apis/v1"
 )
 
+// DrainingAnnotation, set to "true", keeps new requests from a pod as its deletion would.
+const DrainingAnnotation = "headway-gateway.github.io/draining"
+
 // A Name is an object's namespace and name.
 type Name = types.NamespacedName
 
@@ -85,7 +88,7 @@ func Trim(object Object) Object {
 	switch o := object.(type) {
 	case *corev1.Pod:
 		meta.Labels = o.Labels
-		if o.DeletionTimestamp != nil {
+		if o.DeletionTimestamp != nil || o.Annotations[DrainingAnnotation] == "true" {
 			meta.DeletionTimestamp = &metav1.Time{}
 		}
 		pod := &corev1.Pod{ObjectMeta: meta}

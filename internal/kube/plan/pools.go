@@ -83,12 +83,16 @@ func (b *builder) membersOf(pool *inference.InferencePool) []routes.Member {
 	if len(wanted) == 0 {
 		return nil
 	}
-	var ports []int
+	// The other ways to make a selector turn a malformed label into one that matches every pod.
+	return b.members(pool.Namespace, labels.ValidatedSetSelector(wanted), PortsOf(pool))
+}
+
+// PortsOf returns those at which a pool's pods take requests.
+func PortsOf(pool *inference.InferencePool) (ports []int) {
 	for _, port := range pool.Spec.TargetPorts {
 		ports = append(ports, int(port.Number))
 	}
-	// The other ways to make a selector turn a malformed label into one that matches every pod.
-	return b.members(pool.Namespace, labels.ValidatedSetSelector(wanted), ports)
+	return ports
 }
 
 func (b *builder) members(namespace string, selector labels.Selector, ports []int) (members []routes.Member) {
@@ -98,7 +102,7 @@ func (b *builder) members(namespace string, selector labels.Selector, ports []in
 			continue
 		}
 		for _, port := range ports {
-			if address, ok := addressOf(pod.Status.PodIP, port); ok {
+			if address, ok := AddressOf(pod.Status.PodIP, port); ok {
 				members = append(members, routes.Member{Address: address, Pod: NameOf(pod).String(), Ready: isReady(pod), Terminating: pod.DeletionTimestamp != nil})
 			}
 		}
@@ -111,7 +115,8 @@ func (b *builder) members(namespace string, selector labels.Selector, ports []in
 	return slices.CompactFunc(members, func(x, y routes.Member) bool { return x.Address == y.Address })
 }
 
-func addressOf(ip string, port int) (netip.AddrPort, bool) {
+// AddressOf returns that of a replica, which is also its name, and whether it is a valid one.
+func AddressOf(ip string, port int) (netip.AddrPort, bool) {
 	address, err := netip.ParseAddr(ip)
 	return netip.AddrPortFrom(address.Unmap(), uint16(port)), err == nil && address.Zone() == "" && 0 < port && port < 1<<16
 }
