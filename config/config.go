@@ -33,6 +33,7 @@ type Config struct {
 	Envoy      Envoy          `yaml:"envoy"`
 	Kubernetes Kubernetes     `yaml:"kubernetes"`
 	Control    Control        `yaml:"control"`
+	KEDA       KEDA           `yaml:"keda"`
 	Snapshots  Snapshots      `yaml:"snapshots"`
 	Tracing    Tracing        `yaml:"tracing"`
 	CORS       CORS           `yaml:"cors"`

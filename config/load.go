@@ -64,6 +64,7 @@ func parse(text []byte, dir string, onlyKeys ...string) (Config, error) {
 	for _, path := range []*string{
 		&c.StateDir, &c.TLS.CertFile, &c.TLS.KeyFile, &c.Log.Access, &c.Log.Trace,
 		&c.Envoy.TLS.CertFile, &c.Envoy.TLS.KeyFile, &c.Envoy.TLS.ClientCAFile, &c.Kubernetes.Kubeconfig,
+		&c.KEDA.TLS.CertFile, &c.KEDA.TLS.KeyFile, &c.KEDA.TLS.ClientCAFile,
 	} {
 		resolve(path)
 	}

@@ -56,6 +56,7 @@ func (c *Config) validate(lines map[string]int) error {
 	c.checkEnvoy(&k)
 	c.checkKubernetes(&k)
 	c.checkScaling(&k)
+	c.checkKEDA(&k)
 	c.checkSnapshots(&k)
 	for i, origin := range c.CORS.Origins {
 		u, err := url.Parse(origin)

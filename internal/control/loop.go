@@ -44,6 +44,8 @@ type Status struct {
 	Driver string `json:"driver"`
 	Wanted int    `json:"wanted"`
 	Reason string `json:"reason"`
+	// Missing is what part of the demand is not known.
+	Missing string `json:"missing,omitempty"`
 	// Demand is in full replicas.
 	Demand       float64  `json:"demand"`
 	Ready        int      `json:"ready"`
@@ -70,7 +72,7 @@ func (l *Loop) Step(now time.Time) {
 	for _, name := range slices.Sorted(maps.Keys(l.pools)) {
 		p, view := l.pools[name], view{reports, missing == ""}
 		o := l.observe(name, reports)
-		o.Missing = missing
+		o.Missing, p.status.Missing = missing, missing
 		p.step(now, o, view, settings.Timeouts.Drain)
 		l.SetBlocked(name, p.blocked)
 	}

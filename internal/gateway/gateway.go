@@ -115,6 +115,7 @@ func Start(c config.Config, options Options) (_ *Gateway, err error) {
 	g.keepPlanes()
 	g.keepSnapshots()
 	g.startControl()
+	g.startKEDA(ports.scalers)
 	g.recorder.Watch(g.vitals)
 	g.startAdmin(ports.operators)
 	g.keepRemembering(c.StateDir)

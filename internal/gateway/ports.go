@@ -9,7 +9,7 @@ import (
 )
 
 // ports are named for who calls them. Only the operators' is always open.
-type ports struct{ clients, operators, proxies net.Listener }
+type ports struct{ clients, operators, proxies, scalers net.Listener }
 
 func (g *Gateway) openPorts(c *config.Config) (p ports, err error) {
 	if c.Role != "control" {
@@ -22,6 +22,11 @@ func (g *Gateway) openPorts(c *config.Config) (p ports, err error) {
 		return p, err
 	}
 	g.AdminAddr = p.operators.Addr().String()
+	if c.Role != "proxy" && c.KEDA.Listen != "" {
+		if p.scalers, err = g.listen(c.KEDA.Listen, "keda.listen"); err != nil {
+			return p, err
+		}
+	}
 	if c.Role != "control" && c.Envoy.Listen != "" {
 		p.proxies, err = g.listen(c.Envoy.Listen, "envoy.listen")
 	}

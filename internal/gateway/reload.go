@@ -99,7 +99,7 @@ func checkReloadable(old, next *config.Config) error {
 		{"role", old.Role, next.Role}, {"the use of Kubernetes", old.UsesKubernetes(), next.UsesKubernetes()},
 		{"envoy.listen", old.Envoy.Listen, next.Envoy.Listen}, {"envoy.proxyListen", old.Envoy.ProxyListen, next.Envoy.ProxyListen},
 		{"envoy.token", old.Envoy.Token, next.Envoy.Token}, {"envoy.tls", old.Envoy.TLS, next.Envoy.TLS},
-		{"envoy.anonymousPicker", old.Envoy.AnonymousPicker, next.Envoy.AnonymousPicker},
+		{"envoy.anonymousPicker", old.Envoy.AnonymousPicker, next.Envoy.AnonymousPicker}, {"keda", old.KEDA, next.KEDA},
 	} {
 		if fixed.old != fixed.next {
 			return fmt.Errorf("%s can change only with a restart", fixed.key)

@@ -3,12 +3,14 @@ package gateway
 import (
 	"context"
 	"errors"
+	"net"
 	"slices"
 	"time"
 
 	"github.com/headway-gateway/headway/config"
 	"github.com/headway-gateway/headway/internal/control"
 	"github.com/headway-gateway/headway/internal/dispatch"
+	"github.com/headway-gateway/headway/internal/keda"
 	"github.com/headway-gateway/headway/internal/launch"
 )
 
@@ -76,6 +78,13 @@ func (g *Gateway) startControl() {
 			g.control.Step(time.Now())
 		}
 	})
+}
+
+func (g *Gateway) startKEDA(listener net.Listener) {
+	if listener != nil {
+		g.onClose(keda.Start(listener, keda.Options{Settings: g.Config, Status: g.control.Status}))
+		g.log.Info("serving KEDA's external scaler", "address", listener.Addr().String())
+	}
 }
 
 func (g *Gateway) ownReports() (byGateway map[string]dispatch.Report, missing string) {

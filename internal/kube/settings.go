@@ -21,6 +21,7 @@ func settingsOf(c *config.Config, namespace string) plan.Settings {
 	}
 	reserve("listen", c.Listen)
 	reserve("admin", c.Admin)
+	reserve("keda.listen", c.KEDA.Listen)
 	if c.Envoy.Listen != "" {
 		reserve("envoy.listen", c.Envoy.Listen)
 		reserve("envoy.proxyListen", c.Envoy.ProxyListen)
