@@ -34,6 +34,7 @@ picker:
   allowFrom: []
 
 # Further keys of docs/configuration.md, such as tenants, pools and redis. Write keys as ${NAME}, from env.
+# Any key of keda, such as token, serves KEDA at RELEASE-keda:9003.
 config:
   timeouts:
     # Pods get their sum to stop, and 10 s more.
@@ -52,7 +53,7 @@ proxy:
   resources:
     requests: {cpu: 500m, memory: 512Mi}
 
-# Writes the status of Gateways, routes and pools. It runs only with gateway.enabled.
+# Writes the status of Gateways, routes and pools, and scales. It runs only with gateway.enabled, or a pool that scales.
 control:
   replicas: 1
   resources:

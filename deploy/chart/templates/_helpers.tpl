@@ -16,9 +16,15 @@ namespace: {{ (first .).Release.Namespace | quote }}
 labels: {{- include "headway.labels" (first .) | nindent 2 }}
 {{- end }}
 
-{{- define "headway.roles" }}proxy{{ if .Values.gateway.enabled }} control{{ end }}{{ end }}
+{{- define "headway.roles" }}proxy{{ if or .Values.gateway.enabled (include "headway.scales" .) }} control{{ end }}{{ end }}
 
-{{/* These four are "true" or empty. */}}
+{{/* These five are "true" or empty. */}}
+{{- define "headway.scales" }}
+{{- $scales := false }}
+{{- range .Values.config.pools }}{{ $scales = or $scales .replicas .ttftTarget .tokenGapTarget }}{{ end }}
+{{- if and $scales (include "headway.readsPods" .) }}true{{ end }}
+{{- end }}
+
 {{- define "headway.runsEnvoy" }}
 {{- if and .Values.gateway.enabled (eq .Values.gateway.dataPlane "envoy") }}true{{ end }}
 {{- end }}
@@ -42,13 +48,21 @@ labels: {{- include "headway.labels" (first .) | nindent 2 }}
 
 {{- define "headway.config" }}
 {{- $values := .Values }}
-{{- range list "role" "listen" "admin" "stateDir" "kubernetes" }}
+{{- range list "role" "listen" "admin" "stateDir" "kubernetes" "control" }}
   {{- if hasKey $values.config . }}{{ fail (printf "config.%s is set by the chart" .) }}{{ end }}
 {{- end }}
 {{- range keys (omit ($values.config.envoy | default dict) "tls") }}
   {{- fail (printf "config.envoy.%s is set by the chart" .) }}
 {{- end }}
 {{- $own := dict "listen" "0.0.0.0:8080" "admin" "0.0.0.0:9090" "stateDir" "/var/lib/headway" }}
+{{- if include "headway.scales" . }}
+  {{- $_ := set $own "control" (dict "proxies" (printf "%s-proxies.%s.svc:9090" .Release.Name .Release.Namespace)) }}
+{{- end }}
+{{- with $values.config.keda }}
+  {{- if hasKey . "listen" }}{{ fail "config.keda.listen is set by the chart" }}{{ end }}
+  {{- if not (include "headway.scales" $) }}{{ fail "config.keda needs a pool with pods and replicas" }}{{ end }}
+  {{- $_ := set $own "keda" (dict "listen" "0.0.0.0:9003") }}
+{{- end }}
 
 {{- $kubernetes := dict "namespace" .Release.Namespace "watch" $values.watch "lease" .Release.Name }}
 {{- $envoy := dict }}
@@ -80,7 +94,7 @@ labels: {{- include "headway.labels" (first .) | nindent 2 }}
 {{- define "headway.restartChecksum" }}
 {{- $config := include "headway.config" . | fromYaml }}
 {{- $envoy := omit ($config.envoy | default dict) "fallbacks" }}
-{{- list $config.kubernetes $envoy ($config.log).format ($config.limits).connections (empty $envoy | ternary nil ($config.limits).body) | toJson | sha256sum }}
+{{- list $config.kubernetes $config.keda $envoy ($config.log).format ($config.limits).connections (empty $envoy | ternary nil ($config.limits).body) | toJson | sha256sum }}
 {{- end }}
 
 {{/* Templates can parse a duration only by adding it to a date. */}}

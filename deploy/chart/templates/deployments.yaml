@@ -96,6 +96,8 @@ spec:
             {{- if $.Values.picker.enabled }}
             - {name: picker, containerPort: 9002}
             {{- end }}
+            {{- else if $.Values.config.keda }}
+            - {name: keda, containerPort: 9003}
             {{- end }}
           readinessProbe:
             httpGet: {path: /readyz, port: admin}

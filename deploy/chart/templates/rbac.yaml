@@ -9,7 +9,7 @@
 {{- if $root.Values.gateway.enabled }}
 - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
 {{- end }}
-{{- else }}
+{{- else if $root.Values.gateway.enabled }}
 - {apiGroups: [gateway.networking.k8s.io], resources: [gateways/status, httproutes/status], verbs: [update]}
 - {apiGroups: [inference.networking.k8s.io], resources: [inferencepools/status], verbs: [update]}
 {{- end }}
@@ -40,6 +40,14 @@
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ quote .Release.Name }}], verbs: [get, update]}
 {{- end }}
 
+{{/* Takes a workload. A rule cannot limit the pods, whose drain is an annotation, to those of one. */}}
+{{- define "headway.workloadRules" }}
+{{- $group := eq .kind "LeaderWorkerSet" | ternary "leaderworkerset.x-k8s.io" "apps" }}
+- {apiGroups: [{{ $group }}], resources: [{{ lower .kind }}s], resourceNames: [{{ quote .name }}], verbs: [get]}
+- {apiGroups: [{{ $group }}], resources: [{{ lower .kind }}s/scale], resourceNames: [{{ quote .name }}], verbs: [patch]}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+{{- end }}
+
 {{- if include "headway.readsPods" . }}
 {{- range $role := include "headway.roles" . | splitList " " }}
 
@@ -57,10 +65,17 @@
 {{- end }}
 {{- if eq $role "control" }}
   {{- $_ := set $rules $.Release.Namespace (print (get $rules $.Release.Namespace) (include "headway.leaseRules" $)) }}
+  {{- range $.Values.config.pools }}
+    {{- if and .workload (not (.replicas).adviseOnly) }}
+      {{- $namespace := (.pods).namespace | default $.Release.Namespace }}
+      {{- $_ := set $rules $namespace (print (get $rules $namespace) (include "headway.workloadRules" .workload)) }}
+    {{- end }}
+  {{- end }}
 {{- end }}
 
 {{- $name := printf "%s:%s-%s" $.Release.Namespace $.Release.Name $role }}
 {{- range $namespace, $list := $rules }}
+{{- if $list }}
 {{- $kind := eq $namespace "*" | ternary "ClusterRole" "Role" }}
 {{- $metadata := dict "name" $name "labels" (include "headway.labels" $ | fromYaml) }}
 {{- if eq $kind "Role" }}{{ $_ := set $metadata "namespace" $namespace }}{{ end }}
@@ -76,6 +91,7 @@ metadata: {{- toYaml $metadata | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ quote $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $.Release.Name }}-{{ $role }}, namespace: {{ quote $.Release.Namespace }}}
+{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}

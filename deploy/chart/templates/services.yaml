@@ -7,6 +7,29 @@ spec:
   selector: {{- $proxies | nindent 4 }}
   ports:
     - {name: client, port: 8080, targetPort: client}
+{{- if include "headway.scales" . }}
+---
+# Where the role control reads demand. A proxy that is stopping is not ready, and still has requests.
+apiVersion: v1
+kind: Service
+metadata: {{- include "headway.metadata" (list . "-proxies") | nindent 2 }}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: {{- $proxies | nindent 4 }}
+  ports:
+    - {name: admin, port: 9090, targetPort: admin}
+{{- end }}
+{{- if .Values.config.keda }}
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "headway.metadata" (list . "-keda") | nindent 2 }}
+spec:
+  selector: {{- include "headway.selector" (list . "control") | nindent 4 }}
+  ports:
+    - {name: grpc, port: 9003, targetPort: keda}
+{{- end }}
 {{- if .Values.gateway.enabled }}
 ---
 apiVersion: gateway.networking.k8s.io/v1
@@ -28,8 +51,8 @@ spec:
   selector: {{- $proxies | nindent 4 }}
   ports:
     {{- range .Values.gateway.service.ports }}
-    {{- if has (int .targetPort) (list 8080 9002 9090 10000) }}
-      {{- fail (printf "gateway.service.ports: targetPort %v is one of the gateway's own (8080, 9002, 9090, 10000)" .targetPort) }}
+    {{- if has (int .targetPort) (list 8080 9002 9003 9090 10000) }}
+      {{- fail (printf "gateway.service.ports: targetPort %v is one of the gateway's own (8080, 9002, 9003, 9090, 10000)" .targetPort) }}
     {{- end }}
     - {name: port-{{ .port }}, port: {{ .port }}, targetPort: {{ .targetPort }}}
     {{- end }}
