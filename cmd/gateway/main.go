@@ -24,6 +24,8 @@ func newRoot() *cobra.Command {
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
 	}
-	root.AddCommand(newServe(), newDemo(), newCheck(), newEnvoyBootstrap(), newStatus(), newExplain(), newReplicas(), newDrain(), newPolicy(), newSnapshots(), newBench())
+	snapshots := newSnapshots()
+	snapshots.AddCommand(newGKESnapshots())
+	root.AddCommand(newServe(), newDemo(), newCheck(), newEnvoyBootstrap(), newStatus(), newExplain(), newReplicas(), newDrain(), newPolicy(), snapshots, newBench())
 	return root
 }

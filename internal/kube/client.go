@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"reflect"
@@ -17,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/util/connrotation"
@@ -128,4 +130,15 @@ func (c *client) updateStatus(ctx context.Context, k *kind, object plan.Object) 
 	err = c.request(http.MethodPut, k, k.versions[0], object.GetNamespace()).Name(object.GetName()).SubResource("status").
 		SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body).Timeout(10 * time.Second).Do(ctx).Into(written)
 	return written.GetResourceVersion(), err
+}
+
+// Connect returns a client for a command that runs once, and the gateway's namespace.
+func Connect(section config.Kubernetes) (api dynamic.Interface, namespace string, _ error) {
+	c, err := connect(section)
+	if err != nil {
+		return nil, "", fmt.Errorf("kubernetes: %w", err)
+	}
+	c.http.Timeout = time.Minute
+	api, err = dynamic.NewForConfigAndClient(c.config, c.http)
+	return api, c.namespace, err
 }
