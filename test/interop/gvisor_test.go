@@ -113,7 +113,7 @@ func TestSnapshotsSandboxHasNoWayOut(t *testing.T) {
 
 func TestRestoreTimeOfLlama(t *testing.T) {
 	inPrivateNetwork(t, func() {
-		benchSnapshot(t, llamaLaunch(t, installed(t, "gguf/smol.gguf"), shippingLog(rand.New(rand.NewPCG(1, 1)), 150)))
+		benchSnapshot(t, llamaLaunch(t, installed(t, "gguf/smol.gguf"), shippingLog(rand.New(rand.NewPCG(1, 1)), 40)))
 	})
 }
 
