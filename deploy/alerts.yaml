@@ -153,6 +153,15 @@ groups:
           summary: The pool {{ $labels.pool }} has no snapshot on {{ $labels.instance }}, so its replicas start cold.
           description: gateway status says why the last one could not be taken or used.
 
+      - alert: HeadwayScalingBlocked
+        # Between two failed starts it is 0 for a while.
+        expr: avg_over_time(headway_pool_scaling_blocked[5m]) > 0.5
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: Pool {{ $labels.pool }} cannot get the replicas that it needs.
+          description: gateway status says why, and where a failed replica's log is.
+
       - alert: HeadwayNoLeader
         expr: sum by (job) (headway_leader) == 0 and max by (job) (headway_peer_gateways) > 0
         for: 5m
