@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 )
 
@@ -45,6 +46,7 @@ func (c *Config) checkEnvoy(k *checker) {
 
 	proxy, err := netip.ParseAddrPort(e.ProxyListen)
 	k.require(err == nil && proxy.Port() > 0, "envoy.proxyListen", "%q is not an IP address and port such as 0.0.0.0:10000", e.ProxyListen)
+	k.require(!slices.Contains([]string{c.Listen, c.Admin, e.Listen}, e.ProxyListen), "envoy.proxyListen", "must differ from listen, admin and envoy.listen")
 	const shortestToken, mostFallbacks = 16, 2
 	k.require(e.Token == "" || len(e.Token) >= shortestToken && !strings.ContainsFunc(e.Token, func(r rune) bool { return r <= ' ' || r > '~' || r == '%' }), // Envoy may read it as a format
 		"envoy.token", "must have at least %d printable ASCII characters, and no space or %%", shortestToken)

@@ -36,7 +36,7 @@ The file is JSON, and holds envoy.token if there is one.`,
 			if err != nil {
 				return err
 			} else if output != "" {
-				return os.WriteFile(output, text, 0o600)
+				return writePrivately(output, text)
 			}
 			_, err = command.OutOrStdout().Write(text)
 			return err
@@ -53,4 +53,13 @@ The file is JSON, and holds envoy.token if there is one.`,
 	flags.StringVar(&site.CertFile, "cert-file", "", "the `FILE` there with Envoy's client certificate")
 	flags.StringVar(&site.KeyFile, "key-file", "", "the `FILE` there with that certificate's key")
 	return command
+}
+
+func writePrivately(path string, text []byte) error {
+	if info, err := os.Stat(path); err == nil && info.Mode().IsRegular() {
+		if err := os.Chmod(path, 0o600); err != nil {
+			return err
+		}
+	}
+	return os.WriteFile(path, text, 0o600)
 }

@@ -7,6 +7,7 @@ import (
 	"net"
 	"time"
 
+	accesslog "github.com/envoyproxy/go-control-plane/envoy/service/accesslog/v3"
 	discovery "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
 	extproc "github.com/envoyproxy/go-control-plane/envoy/service/ext_proc/v3"
 	"golang.org/x/net/netutil"
@@ -33,6 +34,7 @@ type Options struct {
 	// Identity returns what LoadIdentity made of the settings in force.
 	Identity func() *Identity
 	Escort   func(context.Context, proxy.Carrier, proxy.Arrival)
+	Blame    func(replica string)
 	Log      *slog.Logger
 }
 
@@ -49,6 +51,7 @@ type Server struct {
 	picker *picker.Picker
 	health *health.Server
 	grpc   *grpc.Server
+	ended  chan struct{}
 }
 
 // Start serves on the listener. It is not ready until SetReady.
@@ -56,7 +59,7 @@ func Start(listener net.Listener, o Options) *Server {
 	c := o.Settings()
 	guard := guard{c.Envoy, listener.Addr().(*net.TCPAddr).IP.IsLoopback()}
 	s := &Server{
-		XDS: xds.NewServer(o.Log), health: health.NewServer(),
+		XDS: xds.NewServer(o.Log), health: health.NewServer(), ended: make(chan struct{}),
 		picker: picker.New(picker.Options{Settings: o.Settings, Escort: o.Escort, Trusted: guard.trusts}),
 		grpc: grpc.NewServer(
 			grpc.Creds(eitherTransport{identity: o.Identity}), grpc.StreamInterceptor(guard.check), grpc.ForceServerCodecV2(newCodec()),
@@ -69,6 +72,7 @@ func Start(listener net.Listener, o Options) *Server {
 	}
 	extproc.RegisterExternalProcessorServer(s.grpc, s.picker)
 	discovery.RegisterAggregatedDiscoveryServiceServer(s.grpc, s.XDS)
+	accesslog.RegisterAccessLogServiceServer(s.grpc, cuts{blame: o.Blame, ended: s.ended})
 	healthapi.RegisterHealthServer(s.grpc, s.health)
 	s.setServing("liveness", true)
 	s.SetReady(false, false)
@@ -97,6 +101,7 @@ func (s *Server) Status() Status { return Status{s.picker.Open(), s.XDS.Status()
 func (s *Server) Shutdown(ctx context.Context) {
 	s.health.Shutdown()
 	s.XDS.Close()
+	close(s.ended)
 	go s.grpc.GracefulStop()
 	// That would also wait for whoever watches health.
 	if !s.awaitIdle(ctx) {

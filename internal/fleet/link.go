@@ -2,6 +2,7 @@ package fleet
 
 import (
 	"context"
+	"net"
 	"time"
 
 	"github.com/headway-gateway/headway/internal/engine"
@@ -23,6 +24,15 @@ func newLink(target upstream.Target) *Link {
 func (l *Link) close() {
 	l.client.Close()
 	l.Conns.Close()
+}
+
+// Refuses reports whether nothing listens there any more.
+func (l *Link) Refuses(ctx context.Context) bool {
+	conn, err := (&net.Dialer{Timeout: callTimeout}).DialContext(ctx, "tcp", l.Target.HostPort)
+	if err == nil {
+		_ = conn.Close()
+	}
+	return err != nil
 }
 
 // Alive reports whether the engine answers. It asks twice, since one that is dying may answer once more.

@@ -190,13 +190,17 @@ func TestThePickerEndsTheLeaseHoweverTheStreamEnds(t *testing.T) {
 		if r := g.post(streamed(chat("x"))); !strings.Contains(r.body, "replica_failed") {
 			t.Errorf("a cut answer came as %q (%v)", r.body, r.err)
 		}
+		m.does(func(c call) { c.json(http.StatusOK, `{"choices":[{"text":"hal`) })
+		if r := g.post(chat("x")); r.err == nil {
+			t.Errorf("JSON that breaks off came as a whole answer, %q", r.body)
+		}
 		m.does(func(c call) { c.json(http.StatusInternalServerError, `{"error":"its own"}`) })
 		if r := g.post(chat("x")); r.status != http.StatusInternalServerError || r.body != `{"error":"its own"}` {
 			t.Errorf("a replica's error came as %d %q", r.status, r.body)
 		}
 		m.does(func(c call) { c.work(500 * time.Millisecond) })
 		wantError(t, g.post(chat("x")), http.StatusGatewayTimeout, "replica_timeout", "timeouts.response")
-		g.awaitMetric(5, "requests_total")
+		g.awaitMetric(6, "requests_total")
 		g.awaitMetric(0, "picker_requests")
 	})
 }

@@ -2,12 +2,7 @@ package gateway
 
 import (
 	"context"
-	"errors"
-	"io"
 	"net"
-	"net/http"
-	"path/filepath"
-	"strings"
 	"time"
 
 	"github.com/headway-gateway/headway/config"
@@ -31,7 +26,7 @@ func (g *Gateway) startCluster(c *config.Config) (err error) {
 func (g *Gateway) startEnvoy(listener net.Listener) {
 	g.EnvoyAddr = listener.Addr().String()
 	g.envoy = envoy.Start(listener, envoy.Options{
-		Settings: g.Config, Escort: g.proxy.Escort, Log: g.log, Identity: func() *envoy.Identity { return g.applied.Load().identity },
+		Settings: g.Config, Escort: g.proxy.Escort, Blame: g.proxy.Blame, Log: g.log, Identity: func() *envoy.Identity { return g.applied.Load().identity },
 	})
 	g.log.Info("serving xDS and the endpoint picker", "address", g.EnvoyAddr)
 }
@@ -41,48 +36,6 @@ func (g *Gateway) stopEnvoy(ctx context.Context) {
 		g.sidecar().stop(ctx)
 		g.envoy.Shutdown(ctx)
 	}
-}
-
-// A sidecar is the path of the admin socket of an Envoy that ends with the gateway, as the chart's does. Mostly there is none.
-type sidecar string
-
-func (g *Gateway) sidecar() sidecar { return sidecar(filepath.Join(g.Config().StateDir, "envoy.sock")) }
-
-// shedConnections has Envoy close each connection after its next answer, so that clients move to another pod.
-func (s sidecar) shedConnections(ctx context.Context) {
-	_, _ = s.call(ctx, http.MethodPost, "/healthcheck/fail")
-}
-
-// stop waits for all of Envoy's requests, since the picker sees only some, and ends it before it can miss the picker.
-func (s sidecar) stop(ctx context.Context) {
-	const open = `/stats?filter=^http\.headway\.downstream_(rq_active|cx_tx_bytes_buffered)$`
-	s.shedConnections(ctx)
-	for looks := time.Tick(100 * time.Millisecond); ctx.Err() == nil; <-looks {
-		gauges, err := s.call(ctx, http.MethodGet, open)
-		if _, absent := errors.AsType[*net.OpError](err); absent {
-			return
-		} else if err == nil && !strings.ContainsAny(gauges, "123456789") {
-			_, _ = s.call(ctx, http.MethodPost, "/quitquitquit") // Otherwise the kubelet ends it.
-			return
-		}
-	}
-}
-
-func (s sidecar) call(ctx context.Context, method, target string) (string, error) {
-	request, err := http.NewRequestWithContext(ctx, method, "http://envoy"+target, nil)
-	if err != nil {
-		return "", err
-	}
-	dial := func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return new(net.Dialer).DialContext(ctx, "unix", string(s))
-	}
-	response, err := (&http.Client{Timeout: time.Second, Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}).Do(request)
-	if err != nil {
-		return "", err
-	}
-	defer func() { _ = response.Body.Close() }()
-	text, err := io.ReadAll(io.LimitReader(response.Body, 4<<10))
-	return string(text), err
 }
 
 // keepPlanes has both data planes follow the table. Ticks catch what sends no signal: an ejection, a port set free.

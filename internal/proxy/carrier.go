@@ -12,8 +12,9 @@ import (
 type Carrier interface {
 	// RequestPiece waits for more of the request's body.
 	RequestPiece(ctx context.Context) (data []byte, last bool, err error)
-	// Send has the request forwarded, and waits for the head of the reply.
-	Send(ctx context.Context, order Order) (Reply, error)
+	// Send has the request forwarded, and ReplyHead waits for what comes of that. It may be called again after ctx has ended.
+	Send(Order) error
+	ReplyHead(ctx context.Context) (Reply, error)
 	// Begin lets that head go to the client.
 	Begin(Edit) error
 	// ReplyPiece waits for more of the reply's body, and Pass gives the client something in its place.
@@ -33,6 +34,8 @@ type Arrival struct {
 	Subset []string
 	// Fallbacks is the most addresses to name after the first.
 	Fallbacks int
+	// Gathers is set if the body comes in one piece, when the carrier has all of it.
+	Gathers bool
 	// KnowsKeys is set if the carrier gives each address its key by itself.
 	KnowsKeys bool
 }
@@ -71,7 +74,10 @@ type carried struct {
 	removed []string // from the reply's head
 	unsent  []byte
 	ended   bool // the reply's last piece has come
-	err     error
+	// withheld is set if that piece must not reach the client, since it would make a cut answer look whole.
+	withheld bool
+	passed   int
+	err      error
 }
 
 func (c *carried) releaseBody() {}
@@ -99,6 +105,7 @@ func (c *carried) flush() {
 	if c.err == nil {
 		c.err = c.Pass(c.unsent)
 	}
+	c.passed += len(c.unsent)
 	c.unsent = nil // the carrier may keep it
 }
 
@@ -109,9 +116,12 @@ func (c *carried) next(ctx context.Context) (data []byte, err error) {
 	return data, c.err
 }
 
-// end cannot abort once the last piece has come. An event stream then has its error event to show that it was cut.
+// end cannot abort once the last piece has been passed. An event stream then has its error event to show that it was cut.
 func (c *carried) end(whole bool) {
-	if c.flush(); !whole && !c.ended {
+	if !c.withheld {
+		c.flush()
+	}
+	if !whole && (!c.ended || c.withheld) {
 		c.Answer(http.StatusBadGateway, nil, nil)
 	}
 }

@@ -1,6 +1,7 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -9,6 +10,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/headway-gateway/headway/internal/fleet"
 	"github.com/headway-gateway/headway/internal/openai"
 	"github.com/headway-gateway/headway/router"
 )
@@ -25,6 +27,7 @@ type escort struct {
 	cancel context.CancelCauseFunc
 	// strayed is set if the answer comes from a replica that the gateway does not know.
 	begun, strayed bool
+	moves          int
 }
 
 // Escort returns when the request has ended, in whatever way. If ctx ends first, its cause may be ErrShuttingDown.
@@ -59,7 +62,6 @@ func (e *escort) run(ctx context.Context) *openai.Error {
 
 	e.attempt = e.newAttempt(ctx)
 	e.noteStart()
-	e.interrupt.notify(e.cancel)
 	failed := e.follow()
 	if e.noteEnd(failed); failed == nil {
 		return nil
@@ -80,11 +82,11 @@ func (e *escort) readBody(ctx context.Context) *openai.Error {
 		announced = limit
 	} else if announced > limit {
 		return e.errBodyTooLarge()
-	} else if !e.body.resize(announced) {
-		return e.errBodyMemory()
 	}
-	// The carrier may gather the whole body before it shows any.
-	e.timer.Reset(e.config.Timeouts.Read * time.Duration(1+announced/paceBytes))
+	// Memory is taken only as bytes come, so a sender that stalls in the carrier holds none here.
+	if e.timer.Reset(e.config.Timeouts.Read); e.arrival.Gathers {
+		e.timer.Reset(e.config.Timeouts.Read * time.Duration(1+announced/paceBytes))
+	}
 	defer e.timer.Stop()
 	var pieces [][]byte
 	var pace pace
@@ -95,12 +97,12 @@ func (e *escort) readBody(ctx context.Context) *openai.Error {
 		case errors.Is(context.Cause(ctx), os.ErrDeadlineExceeded):
 			return e.errSlowSender()
 		case err != nil:
-			return causeOf(ctx)
+			return cmp.Or(refusalIn(err), causeOf(ctx))
 		case size > limit:
 			return e.errBodyTooLarge()
-		case size > e.body.bytes && !e.body.resize(size):
+		case !e.body.resize(size):
 			return e.errBodyMemory()
-		case pace.due(len(data)) || len(pieces) == 0:
+		case pace.due(len(data)):
 			e.timer.Reset(e.config.Timeouts.Read)
 		}
 		const small = 4 << 10 // joined at once, so that a trickle cannot cost more than its size
@@ -135,7 +137,7 @@ func (e *escort) order() Order {
 		Addresses: e.addresses(), Key: target.Key, Prefix: target.Prefix, Model: e.ticket.Model, Body: e.request.Body(nil, e.edits()),
 		RetryOnStatus: !e.atMostOnce, RetryOnReset: !e.atMostOnce && !e.route.Stores && e.ticket.Streamed,
 	}
-	if e.leavesKeys() {
+	if e.leavesKey(e.endpoint) {
 		o.Key = ""
 	}
 	o.Edited = len(o.Body) > 1 || len(e.header.get("Content-Encoding")) > 0
@@ -154,15 +156,19 @@ func (e *escort) order() Order {
 	return o
 }
 
-// leavesKeys reports whether the carrier can supply them. It knows addresses, and a path may have another key.
-func (e *escort) leavesKeys() bool { return e.arrival.KnowsKeys && e.endpoint.Target.Prefix == "" }
+// leavesKey reports whether the carrier can supply it. It knows only addresses, where each path may have another.
+func (e *escort) leavesKey(to fleet.Endpoint) bool {
+	return e.arrival.KnowsKeys && to.Target.Prefix == "" && len(e.Table().At(to.Address)) == 1
+}
 
 // addresses returns the leased replica's, and then those of the next cheapest that can take the very same bytes.
 func (e *escort) addresses() []string {
 	table, chosen, addresses := e.Table(), e.endpoint.Target, []string{e.endpoint.Address}
 	for _, cost := range e.lease.Decision().Costs[1:] {
 		other := table.Endpoint(table.Owner(cost.Replica))
-		if len(addresses) <= e.arrival.Fallbacks && other.Link != nil && other.Target.Prefix == chosen.Prefix && (e.leavesKeys() || other.Target.Key == chosen.Key) {
+		if len(addresses) > e.arrival.Fallbacks || other.Link == nil || other.Target.Prefix != chosen.Prefix {
+			continue
+		} else if e.leavesKey(e.endpoint) == e.leavesKey(other) && (e.leavesKey(other) || other.Target.Key == chosen.Key) {
 			addresses = append(addresses, other.Address)
 		}
 	}
@@ -176,18 +182,23 @@ func (e *escort) noteServed(reply Reply) bool {
 	}
 	// A proxy passes over an address that it has not heard of yet.
 	const unheardOfFor = 10 * time.Second
+	ending := router.Abandoned
+	if reply.Tries > e.moves+1 || reply.Tries == 0 && time.Since(e.endpoint.Added) > unheardOfFor {
+		ending = router.Failed
+	}
+	return e.move(reply.Served, ending)
+}
+
+func (e *escort) move(address string, ending router.Ending) bool {
 	failed := &failure{
-		err:    openai.Errorf(http.StatusBadGateway, "replica_passed_over", "The proxy took the request from %s to %.100s.", e.record.Replica, reply.Served),
-		ending: router.Abandoned,
+		err:    openai.Errorf(http.StatusBadGateway, "replica_passed_over", "The proxy took the request from %s to %.100s.", e.record.Replica, address),
+		ending: ending,
 	}
-	if reply.Tries > 1 || reply.Tries == 0 && time.Since(e.endpoint.Added) > unheardOfFor {
-		failed.ending = router.Failed
-	}
-	for _, replica := range e.Table().At(reply.Served) {
-		if e.Dispatcher.Move(&e.ticket, failed.ending, replica.Name()) {
+	for _, replica := range e.Table().At(address) {
+		if e.Dispatcher.Move(&e.ticket, ending, replica.Name()) {
 			e.noteEnd(failed)
 			e.noteFailure(failed)
-			e.attempt, e.queued = e.newAttempt(e.ctx), 0
+			e.attempt, e.queued, e.moves = e.newAttempt(e.ctx), 0, e.moves+1
 			e.noteStart()
 			return true
 		}
@@ -197,10 +208,27 @@ func (e *escort) noteServed(reply Reply) bool {
 
 // lost says why the carrier has stopped short.
 func (e *escort) lost(err error) *failure {
-	if refusal, ok := errors.AsType[*openai.Error](err); ok {
-		return interrupted(refusal)
-	} else if errors.Is(context.Cause(e.ctx), os.ErrDeadlineExceeded) {
-		return e.silent()
+	if !errors.Is(context.Cause(e.ctx), os.ErrDeadlineExceeded) {
+		return interrupted(cmp.Or(refusalIn(err), causeOf(e.ctx)))
 	}
-	return interrupted(causeOf(e.ctx))
+	// A client that has stopped reading silences the replica too, once the buffers between them are full.
+	const smallestBuffers = 256 << 10
+	failed := e.silent()
+	if e.carrier.passed > smallestBuffers {
+		failed.ending = router.Abandoned
+	}
+	return failed
+}
+
+func refusalIn(err error) *openai.Error {
+	refusal, _ := errors.AsType[*openai.Error](err)
+	return refusal
+}
+
+// Blame counts a cut answer against a replica, on a carrier's word.
+func (s *Server) Blame(name string) {
+	if replica := s.Table().Owner(name); replica != nil {
+		s.Dispatcher.Update(func(now time.Time, r *router.Router) { r.Blame(now, replica) })
+		s.warn("a replica did not finish its answer", "replica", name)
+	}
 }

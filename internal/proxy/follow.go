@@ -1,6 +1,10 @@
 package proxy
 
 import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
 	"net/http"
 	"time"
 
@@ -13,7 +17,10 @@ func (e *escort) follow() *failure {
 	e.timer.Reset(e.patience)
 	order := e.order()
 	dropUsage := e.dropUsage // a move to another replica does not change what was sent
-	reply, err := e.carrier.Send(e.ctx, order)
+	if err := e.carrier.Send(order); err != nil {
+		return e.lost(err)
+	}
+	reply, err := e.awaitHead(order.Addresses[1:])
 	if err != nil {
 		return e.lost(err)
 	}
@@ -38,11 +45,25 @@ func (e *escort) follow() *failure {
 	if isEvents {
 		return e.followEvents(openai.Stream{DropUsage: dropUsage})
 	}
-	return e.followDocument(reply.Status, refused)
+	return e.followDocument(reply.Status, refused, holds(&reply.Head, "application/json"))
+}
+
+// awaitHead gives up on a replica that seems frozen, unless it is dead: then the carrier has gone on to the next.
+func (e *escort) awaitHead(fallbacks []string) (Reply, error) {
+	for ; ; fallbacks = fallbacks[1:] {
+		ctx, cancel := context.WithCancelCause(e.ctx)
+		e.interrupt.notify(cancel)
+		reply, err := e.carrier.ReplyHead(ctx)
+		if cancel(nil); refusalIn(err) != errFrozen || len(fallbacks) == 0 || !e.endpoint.Refuses(e.ctx) || !e.move(fallbacks[0], router.Unreachable) {
+			e.interrupt.notify(e.cancel)
+			return reply, err
+		}
+		e.interrupt.reset()
+	}
 }
 
 // followDocument passes each piece on as it is.
-func (e *escort) followDocument(status int, refused *failure) *failure {
+func (e *escort) followDocument(status int, refused *failure, isJSON bool) *failure {
 	var first, last []byte
 	for size := 0; ; e.carrier.flush() {
 		data, err := e.carrier.next(e.ctx)
@@ -62,6 +83,9 @@ func (e *escort) followDocument(status int, refused *failure) *failure {
 			}
 		case refused != nil:
 			return refused
+		case isJSON && size > 0 && breaksOff(first, last, size):
+			e.carrier.withheld = true
+			return e.cutShort(errors.New("its JSON breaks off"))
 		case size > endBytes:
 			e.conclude(status, openai.ScanEnds(first, last))
 			return nil
@@ -74,6 +98,15 @@ func (e *escort) followDocument(status int, refused *failure) *failure {
 			return nil
 		}
 	}
+}
+
+// breaksOff can judge a long document only by how it ends.
+func breaksOff(first, last []byte, size int) bool {
+	if size <= len(first) {
+		return !json.Valid(first)
+	}
+	last = bytes.TrimSpace(last)
+	return !bytes.HasSuffix(last, []byte("}")) && !bytes.HasSuffix(last, []byte("]"))
 }
 
 func (e *escort) followEvents(stream openai.Stream) *failure {

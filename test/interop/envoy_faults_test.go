@@ -56,6 +56,15 @@ func (e *echo) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		_ = json.NewEncoder(w).Encode(object{"data": []object{{"id": e.model}}})
 	case strings.Contains(string(body), "fail on "+e.addr()):
 		w.WriteHeader(http.StatusServiceUnavailable)
+	case strings.Contains(string(body), "cut on "+e.addr()):
+		w.Header().Set("Content-Type", "text/event-stream")
+		_, _ = io.WriteString(w, tokenEvent)
+		w.(http.Flusher).Flush()
+		select {
+		case <-e.release:
+		case <-r.Context().Done():
+		}
+		panic(http.ErrAbortHandler)
 	case asksForStream(body):
 		w.Header().Set("Content-Type", "text/event-stream")
 		_, _ = io.WriteString(w, tokenEvent)
@@ -129,6 +138,12 @@ func TestEnvoyWithoutThePicker(t *testing.T) {
 		_, err := exchangeJSON(http.MethodPost, m.url()+path, object{}, nil)
 		expectRefusal(t, err, http.StatusNotFound, "unknown_route")
 	}
+	page := sender{client: &http.Client{Transport: roundTripper(func(r *http.Request) (*http.Response, error) {
+		r.Header.Set("Origin", "https://page.example")
+		return httpClient.Transport.RoundTrip(r)
+	})}}
+	_, err := page.echo(m.url(), model, "x")
+	expectRefusal(t, err, http.StatusServiceUnavailable, "picker_unavailable")
 	close(busy.release)
 	if streaming.Wait(); !stream.done || stream.err != nil {
 		t.Errorf("the stream that was open ended as %+v", stream)
@@ -167,6 +182,32 @@ func TestEnvoyRetriesWithEachReplicasOwnKey(t *testing.T) {
 	expectRefusal(t, err, http.StatusServiceUnavailable, "envoy_failed")
 }
 
+func TestEnvoyReportsAReplicaThatCutsItsAnswers(t *testing.T) {
+	cutting, sound := startEcho(t, model), startEcho(t, model)
+	close(sound.release)
+	m := startManaged(t, managedSetup{rest: poolOf(&server{addr: cutting.addr()}, &server{addr: sound.addr()}) + "\npolicy: round-robin"})
+	m.await(t, settleLimit, func() error {
+		m.chat(t.Context(), chatRequest{stream: true, messages: []message{{"user", "cut on " + cutting.addr()}}, onFirstToken: func(replica string) {
+			if replica == cutting.addr() {
+				cutting.release <- struct{}{}
+			}
+		}})
+		r, err := m.gateway.replica(cutting.addr())
+		return wanting(r.State == "ejected", "it is %s (%v)", r.State, err)
+	})
+}
+
+func TestEnvoyKeepsTheKeysOfOneAddressApart(t *testing.T) {
+	engine := startEcho(t, model)
+	m := startManaged(t, managedSetup{rest: fmt.Sprintf("policy: round-robin\npools: [{name: a, backends: [{url: %q, key: root}, {url: %q, key: under}]}]", engine.URL, engine.URL+"/under")})
+	for range 2 {
+		got, err := sender{}.echo(m.url(), model, "x")
+		if want := map[string]string{chatPath: "Bearer root", "/under" + chatPath: "Bearer under"}[got.Path]; err != nil || got.Key != want {
+			t.Errorf("got %+v, %v", got, err)
+		}
+	}
+}
+
 func TestEnvoyWithTLSOnEverySide(t *testing.T) {
 	certificate, key := selfSigned(t, "127.0.0.1")
 	pair, err := tls.X509KeyPair([]byte(certificate), []byte(key))
@@ -192,6 +233,8 @@ func TestEnvoyRejectsAPortThatIsTaken(t *testing.T) {
 		output := runGateway(t, "status", "--admin", strings.TrimPrefix(m.gateway.adminURL, "http://"))
 		return wanting(strings.Contains(output, "has rejected a Listener") && strings.Contains(output, "cannot bind"), "status says:\n%s", output)
 	})
+	must(t, taken.Close())
+	m.awaitPicker(t)
 }
 
 // The setup that the protocol's own examples use: no xDS, duplex bodies, and a cluster that dials the header.

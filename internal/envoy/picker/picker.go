@@ -111,6 +111,7 @@ func (p *Picker) arrival(ctx context.Context, s *stream, first *extproc.Processi
 	fields, pseudo := readHeaders(head.GetHeaders())
 	s.path, s.request.ended = pseudo[":path"], head.GetEndOfStream()
 	a := proxy.Arrival{Method: pseudo[":method"], Target: s.path, Fields: fields, Subset: subsetOf(first), Fallbacks: p.Settings().Envoy.Fallbacks}
+	a.Gathers = !s.request.duplex
 	if pools := metadata.ValueFromIncomingContext(ctx, PoolKey); len(pools) > 0 {
 		if s.managed, a.KnowsKeys, a.Fallbacks = true, true, Retries; pools[0] != AllPools {
 			a.Pool = pools[0]

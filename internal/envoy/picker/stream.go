@@ -85,6 +85,11 @@ func (s *stream) RequestPiece(ctx context.Context) (data []byte, last bool, err 
 	if err != nil {
 		return nil, false, err
 	}
+	if own := message.GetResponseHeaders(); own != nil { // the proxy has refused the request by itself
+		_, pseudo := readHeaders(own.GetHeaders())
+		status, _ := strconv.Atoi(pseudo[":status"])
+		return nil, false, openai.Errorf(status, "envoy_failed", "Envoy has refused the request: %s.", http.StatusText(status))
+	}
 	body := message.GetRequestBody()
 	if r.trailed = message.GetRequestTrailers() != nil; body == nil && !r.trailed {
 		return nil, false, errOutOfOrder
@@ -93,15 +98,19 @@ func (s *stream) RequestPiece(ctx context.Context) (data []byte, last bool, err 
 	return body.GetBody(), r.ended, nil
 }
 
-func (s *stream) Send(ctx context.Context, order proxy.Order) (proxy.Reply, error) {
+func (s *stream) Send(order proxy.Order) error {
 	if order.Key != "" && !s.trusted {
-		return proxy.Reply{}, errKeyed
+		return errKeyed
 	}
 	for _, message := range s.forwarding(order) {
 		if err := s.call.Send(message); err != nil {
-			return proxy.Reply{}, err
+			return err
 		}
 	}
+	return nil
+}
+
+func (s *stream) ReplyHead(ctx context.Context) (proxy.Reply, error) {
 	message, err := s.next(ctx)
 	if message.GetRequestTrailers() != nil { // after a buffered body
 		_ = s.call.Send(requestTrailers) // a failure shows below

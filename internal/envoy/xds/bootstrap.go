@@ -16,6 +16,7 @@ import (
 	endpoint "github.com/envoyproxy/go-control-plane/envoy/config/endpoint/v3"
 	overload "github.com/envoyproxy/go-control-plane/envoy/config/overload/v3"
 	connections "github.com/envoyproxy/go-control-plane/envoy/extensions/resource_monitors/downstream_connections/v3"
+	fixedheap "github.com/envoyproxy/go-control-plane/envoy/extensions/resource_monitors/fixed_heap/v3"
 	tls "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	extproc "github.com/envoyproxy/go-control-plane/envoy/service/ext_proc/v3"
 	"google.golang.org/protobuf/encoding/protojson"
@@ -65,11 +66,7 @@ func Bootstrap(c *config.Config, site Site) ([]byte, error) {
 		LayeredRuntime: &bootstrap.LayeredRuntime{Layers: []*bootstrap.RuntimeLayer{{
 			Name: "headway", LayerSpecifier: &bootstrap.RuntimeLayer_StaticLayer{StaticLayer: oneField("re2.max_program_size.error_level", structpb.NewNumberValue(1000))},
 		}}},
-		OverloadManager: &overload.OverloadManager{ResourceMonitors: []*overload.ResourceMonitor{{
-			Name: "envoy.resource_monitors.global_downstream_max_connections", ConfigType: &overload.ResourceMonitor_TypedConfig{
-				TypedConfig: b.pack(&connections.DownstreamConnectionsConfig{MaxActiveDownstreamConnections: int64(c.Limits.Connections)}),
-			},
-		}}},
+		OverloadManager: b.bounds(),
 	}
 	ads.GetEnvoyGrpc().RetryPolicy = &core.RetryPolicy{RetryBackOff: &core.BackoffStrategy{
 		BaseInterval: durationpb.New(200 * time.Millisecond), MaxInterval: durationpb.New(2 * time.Second),
@@ -86,6 +83,24 @@ func Bootstrap(c *config.Config, site Site) ([]byte, error) {
 	var text bytes.Buffer
 	err = errors.Join(b.err, file.ValidateAll(), err, json.Indent(&text, compact, "", "  "))
 	return append(text.Bytes(), '\n'), err
+}
+
+// bounds has Envoy refuse requests when bodies fill its memory, which they do before the picker sees them.
+func (b *builder) bounds() *overload.OverloadManager {
+	const heap, perConnection = "envoy.resource_monitors.fixed_heap", 64 << 10
+	limits := b.Config.Limits
+	monitor := func(name string, settings checked) *overload.ResourceMonitor {
+		return &overload.ResourceMonitor{Name: name, ConfigType: &overload.ResourceMonitor_TypedConfig{TypedConfig: b.pack(settings)}}
+	}
+	return &overload.OverloadManager{
+		ResourceMonitors: []*overload.ResourceMonitor{
+			monitor("envoy.resource_monitors.global_downstream_max_connections", &connections.DownstreamConnectionsConfig{MaxActiveDownstreamConnections: int64(limits.Connections)}),
+			monitor(heap, &fixedheap.FixedHeapConfig{MaxHeapSizeBytes: 2*uint64(limits.BodyMemory) + perConnection*uint64(limits.Connections)}),
+		},
+		Actions: []*overload.OverloadAction{{Name: "envoy.overload_actions.stop_accepting_requests", Triggers: []*overload.Trigger{{
+			Name: heap, TriggerOneof: &overload.Trigger_Threshold{Threshold: &overload.ThresholdTrigger{Value: 1}},
+		}}}},
+	}
 }
 
 func (s Site) locate(e config.Envoy) (host string, port uint16, err error) {

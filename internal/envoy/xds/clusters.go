@@ -69,12 +69,16 @@ func (b *builder) addPool(name string, hosts []fleet.Host) {
 }
 
 // distinct leaves one host for each address, which is all that Envoy knows of them. They are sorted, so one without a path wins.
-func distinct(hosts []fleet.Host) []fleet.Host {
-	seen := map[netip.AddrPort]bool{}
-	return slices.DeleteFunc(slices.Clone(hosts), func(h fleet.Host) bool {
-		defer func() { seen[h.Address] = true }()
-		return seen[h.Address]
-	})
+func distinct(hosts []fleet.Host) (kept []fleet.Host) {
+	at := map[netip.AddrPort]int{}
+	for _, h := range hosts {
+		if i, shared := at[h.Address]; shared {
+			kept[i].Target.Key = "" // the picker gives each its own
+		} else {
+			at[h.Address], kept = len(kept), append(kept, h)
+		}
+	}
+	return kept
 }
 
 // replicaEndpoint lists even a replica that takes no new requests: the picker may know better, or name it for its state.

@@ -9,6 +9,7 @@ import (
 	accesslog "github.com/envoyproxy/go-control-plane/envoy/config/accesslog/v3"
 	mutation "github.com/envoyproxy/go-control-plane/envoy/config/common/mutation_rules/v3"
 	core "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
+	grpclog "github.com/envoyproxy/go-control-plane/envoy/extensions/access_loggers/grpc/v3"
 	matching "github.com/envoyproxy/go-control-plane/envoy/extensions/common/matching/v3"
 	action "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/common/matcher/action/v3"
 	extproc "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/http/ext_proc/v3"
@@ -32,7 +33,12 @@ const (
 	modelFilter  = "envoy.filters.http.json_to_metadata"
 	// pickerDown is a status that nothing else gives, so that its reply can be told apart and worded.
 	pickerDown = envoytype.StatusCode_NotExtended
+	// pickerTimeout is the most that Envoy takes. The picker bounds its own waits, and pings find it dead.
+	pickerTimeout = time.Hour
 )
+
+// ReplicaHeader is in the reports of cut answers.
+const ReplicaHeader = "x-headway-replica"
 
 var errPickerDown = openai.Errorf(http.StatusServiceUnavailable, "picker_unavailable", "The endpoint picker is down, and this route is not served without it.")
 
@@ -66,16 +72,36 @@ func (b *builder) picker() *extproc.ExternalProcessor {
 	namespaces := &extproc.MetadataOptions_MetadataNamespaces{Untyped: []string{picker.Namespace}}
 	return &extproc.ExternalProcessor{
 		GrpcService: grpcTo(pickerCluster), ProcessingMode: modes(extproc.ProcessingMode_BUFFERED, extproc.ProcessingMode_STREAMED),
-		MessageTimeout: durationpb.New(b.pickerTimeout()), StatusOnError: &envoytype.HttpStatus{Code: pickerDown},
+		MessageTimeout: durationpb.New(pickerTimeout), StatusOnError: &envoytype.HttpStatus{Code: pickerDown},
 		MetadataOptions:  &extproc.MetadataOptions{ForwardingNamespaces: namespaces, ReceivingNamespaces: namespaces},
 		MutationRules:    &mutation.HeaderMutationRules{AllowEnvoy: wrapperspb.Bool(true)},
 		RouteCacheAction: extproc.ExternalProcessor_RETAIN,
 	}
 }
 
-// pickerTimeout outlasts a wait in the queue, for a model and then for its fallback. Pings find a dead picker sooner.
-func (b *builder) pickerTimeout() time.Duration {
-	return min(2*b.Config.Timeouts.Queue+30*time.Second, time.Hour) // Envoy takes no more
+// cutLog has Envoy report each answer that broke off on the replica's side, after the picker had let it begin.
+func (b *builder) cutLog() *accesslog.AccessLog {
+	gateway := grpcTo(pickerCluster)
+	gateway.InitialMetadata = credentials(b.Config.Envoy.Token)
+	return &accesslog.AccessLog{
+		Filter: &accesslog.AccessLogFilter{FilterSpecifier: &accesslog.AccessLogFilter_AndFilter{AndFilter: &accesslog.AndFilter{
+			Filters: []*accesslog.AccessLogFilter{statusIs(http.StatusOK), flagged("UC", "UPE", "UR")},
+		}}},
+		ConfigType: &accesslog.AccessLog_TypedConfig{TypedConfig: b.pack(&grpclog.HttpGrpcAccessLogConfig{
+			CommonConfig:                   &grpclog.CommonGrpcAccessLogConfig{LogName: "cuts", GrpcService: gateway, BufferSizeBytes: wrapperspb.UInt32(0)},
+			AdditionalResponseHeadersToLog: []string{ReplicaHeader},
+		})},
+	}
+}
+
+func statusIs(status uint32) *accesslog.AccessLogFilter {
+	return &accesslog.AccessLogFilter{FilterSpecifier: &accesslog.AccessLogFilter_StatusCodeFilter{StatusCodeFilter: &accesslog.StatusCodeFilter{
+		Comparison: &accesslog.ComparisonFilter{Value: &core.RuntimeUInt32{DefaultValue: status, RuntimeKey: "headway.unset"}},
+	}}}
+}
+
+func flagged(flags ...string) *accesslog.AccessLogFilter {
+	return &accesslog.AccessLogFilter{FilterSpecifier: &accesslog.AccessLogFilter_ResponseFlagFilter{ResponseFlagFilter: &accesslog.ResponseFlagFilter{Flags: flags}}}
 }
 
 func modes(request, response extproc.ProcessingMode_BodySendMode) *extproc.ProcessingMode {
@@ -121,16 +147,12 @@ func localReplies() *manager.LocalReplyConfig {
 	asJSON := text("%LOCAL_REPLY_BODY%")
 	asJSON.ContentType = "application/json"
 	return &manager.LocalReplyConfig{Mappers: []*manager.ResponseMapper{{
-		Filter: &accesslog.AccessLogFilter{FilterSpecifier: &accesslog.AccessLogFilter_StatusCodeFilter{StatusCodeFilter: &accesslog.StatusCodeFilter{
-			Comparison: &accesslog.ComparisonFilter{Value: &core.RuntimeUInt32{DefaultValue: uint32(pickerDown), RuntimeKey: "headway.picker_down"}},
-		}}},
+		Filter:     statusIs(uint32(pickerDown)),
 		StatusCode: wrapperspb.UInt32(http.StatusServiceUnavailable), Body: inline(errPickerDown.Body()),
 		HeadersToAdd:       []*core.HeaderValueOption{setHeader("retry-after", "1")},
 		BodyFormatOverride: asJSON,
 	}, {
-		Filter: &accesslog.AccessLogFilter{FilterSpecifier: &accesslog.AccessLogFilter_ResponseFlagFilter{
-			ResponseFlagFilter: &accesslog.ResponseFlagFilter{Flags: []string{"UH", "UF", "UC", "UR", "UT", "UO", "URX", "NC", "SI"}},
-		}},
+		Filter:             flagged("UH", "UF", "UC", "UR", "UT", "UO", "UPE", "URX", "NC", "SI"),
 		BodyFormatOverride: &core.SubstitutionFormatString{Format: &core.SubstitutionFormatString_JsonFormat{JsonFormat: failed}},
 	}}}
 }

@@ -5,6 +5,7 @@ import (
 	"strconv"
 	"time"
 
+	accesslog "github.com/envoyproxy/go-control-plane/envoy/config/accesslog/v3"
 	core "github.com/envoyproxy/go-control-plane/envoy/config/core/v3"
 	listener "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	route "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
@@ -73,18 +74,15 @@ func (b *builder) addListener(name string, at netip.AddrPort, chains []*listener
 }
 
 func (b *builder) chain(routesName string, match *listener.FilterChainMatch, socket *core.TransportSocket) *listener.FilterChain {
-	t := b.Config.Timeouts
 	http := &manager.HttpConnectionManager{
 		StatPrefix:     "headway",
 		RouteSpecifier: &manager.HttpConnectionManager_Rds{Rds: &manager.Rds{RouteConfigName: routesName, ConfigSource: fromADS()}},
-		HttpFilters:    b.filters(), LocalReplyConfig: localReplies(),
+		HttpFilters:    b.filters(), LocalReplyConfig: localReplies(), AccessLog: []*accesslog.AccessLog{b.cutLog()},
 		// No client has this address, so none counts as internal, and Envoy drops their x-envoy headers.
 		UseRemoteAddress: wrapperspb.Bool(true), InternalAddressConfig: &manager.HttpConnectionManager_InternalAddressConfig{
 			CidrRanges: []*core.CidrRange{{AddressPrefix: "0.0.0.0", PrefixLen: wrapperspb.UInt32(32)}},
 		},
-		RequestHeadersTimeout: durationpb.New(t.Read), CommonHttpProtocolOptions: &core.HttpProtocolOptions{IdleTimeout: durationpb.New(clientIdle)},
-		// The picker keeps the finer timeouts. This one is for when it is down.
-		StreamIdleTimeout: durationpb.New(b.pickerTimeout() + max(t.FirstToken, t.Response, t.TokenGap)),
+		RequestHeadersTimeout: durationpb.New(b.Config.Timeouts.Read), CommonHttpProtocolOptions: &core.HttpProtocolOptions{IdleTimeout: durationpb.New(clientIdle)},
 	}
 	return &listener.FilterChain{FilterChainMatch: match, TransportSocket: socket, Filters: []*listener.Filter{{
 		Name: "envoy.filters.network.http_connection_manager", ConfigType: &listener.Filter_TypedConfig{TypedConfig: b.pack(http)},

@@ -93,8 +93,10 @@ func (ps *proxies) OnStreamRequest(_ context.Context, id int64, request *discove
 		u.accepted = request.GetVersionInfo()
 	case request.GetResponseNonce() != u.nonce:
 	case refusal != nil:
-		u.rejected = fmt.Sprintf("%.2000s", cmp.Or(strings.TrimSpace(refusal.GetMessage()), "no reason was given"))
-		ps.log.Error("an Envoy has rejected an update, and keeps the last good one", "node", p.node, "kind", kindName(kind), "cause", u.rejected)
+		before := u.rejected
+		if u.rejected = fmt.Sprintf("%.2000s", cmp.Or(strings.TrimSpace(refusal.GetMessage()), "no reason was given")); u.rejected != before {
+			ps.log.Error("an Envoy has rejected an update, and keeps the last good one", "node", p.node, "kind", kindName(kind), "cause", u.rejected)
+		}
 	case request.GetVersionInfo() == u.version:
 		u.accepted, u.rejected = u.version, ""
 	}
@@ -120,6 +122,12 @@ func (ps *proxies) have(r resources, kinds ...resource.Type) bool {
 		}
 	}
 	return true
+}
+
+func (ps *proxies) reject(kind resource.Type) bool {
+	ps.mu.Lock()
+	defer ps.mu.Unlock()
+	return slices.ContainsFunc(slices.Collect(maps.Values(ps.byStream)), func(p *proxy) bool { return p.updates[kind].rejected != "" })
 }
 
 // Status says how things stand.

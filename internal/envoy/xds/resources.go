@@ -33,7 +33,11 @@ type Input struct {
 // resources are a whole configuration. Versions come from contents, so gateways and their restarts agree on them.
 type resources map[resource.Type]set
 
-type set struct{ items map[string]item }
+type set struct {
+	items map[string]item
+	// resent changes the version, and nothing else.
+	resent uint64
+}
 
 type item struct {
 	message proto.Message
@@ -45,14 +49,14 @@ func (s set) with(other set) set {
 	all := map[string]item{}
 	maps.Copy(all, other.items)
 	maps.Copy(all, s.items)
-	return set{all}
+	return set{items: all}
 }
 
 func (s set) hash() (sum uint64) {
 	for _, it := range s.items {
 		sum += it.hash
 	}
-	return sum
+	return sum + s.resent
 }
 
 func (r resources) version(kind resource.Type) string {
@@ -104,7 +108,7 @@ func build(in Input) (resources, error) {
 func (b *builder) add(message checked) {
 	packed := b.pack(message)
 	if b.resources[packed.GetTypeUrl()].items == nil {
-		b.resources[packed.GetTypeUrl()] = set{map[string]item{}}
+		b.resources[packed.GetTypeUrl()] = set{items: map[string]item{}}
 	}
 	b.resources[packed.GetTypeUrl()].items[cache.GetResourceName(message)] = item{message, xxh3.Hash(packed.GetValue())}
 }

@@ -75,11 +75,19 @@ func (b *builder) routesFor(rule routes.Rule) (all []*route.Route) {
 		}
 		switch {
 		case backend.Pool != "":
-			all = append(all, b.toPool(match(), backend), b.toPickerAlone(match(), backend))
+			// Only the picker can judge a web page's origin.
+			fromPage, guarded := match(), backend
+			fromPage.Headers, guarded.FailOpen = append(fromPage.Headers, &route.HeaderMatcher{Name: "origin"}), false
+			all = append(all, b.toPool(fromPage, guarded), b.toPool(match(), backend), b.toPickerAlone(match(), backend))
 		case backend.Service != "":
 			all = append(all, b.toService(match(), backend))
 		default:
 			all = append(all, refusal(match(), ownproxy.ErrBadBackend))
+		}
+	}
+	for _, r := range all {
+		if forwards := r.GetRoute(); forwards != nil {
+			forwards.Timeout = durationpb.New(rule.Timeout)
 		}
 	}
 	return all
@@ -150,11 +158,14 @@ func (b *builder) pickerOverrides(overrides *extproc.ExtProcOverrides) *anypb.An
 
 // forward retries only what has not been sent. For each request, our picker may allow more.
 func (b *builder) forward(match *route.RouteMatch, cluster string) *route.Route {
+	t := b.Config.Timeouts
 	return &route.Route{Match: match, Action: &route.Route_Route{Route: &route.RouteAction{
-		ClusterSpecifier: &route.RouteAction_Cluster{Cluster: cluster}, Timeout: durationpb.New(0),
+		ClusterSpecifier: &route.RouteAction_Cluster{Cluster: cluster},
+		// The picker keeps the finer timeouts, and may wait for a pool and then for its fallback.
+		IdleTimeout: durationpb.New(2*t.Queue + max(t.FirstToken, t.Response, t.TokenGap) + time.Minute),
 		RetryPolicy: &route.RetryPolicy{
 			RetryOn: "connect-failure,refused-stream,reset-before-request", NumRetries: wrapperspb.UInt32(picker.Retries),
-			RetriableStatusCodes: []uint32{http.StatusTooManyRequests, http.StatusInternalServerError, http.StatusServiceUnavailable},
+			RetriableStatusCodes: []uint32{http.StatusInternalServerError, http.StatusServiceUnavailable},
 			RetryBackOff:         &route.RetryPolicy_RetryBackOff{BaseInterval: durationpb.New(time.Millisecond)},
 			RetryHostPredicate: []*route.RetryPolicy_RetryHostPredicate{{
 				Name:       "envoy.retry_host_predicates.previous_hosts",

@@ -20,6 +20,8 @@ import (
 const (
 	// patience is how long a silent Envoy may hold up the others' routes.
 	patience = 2 * time.Second
+	// listenAgainAfter is for a listener that was rejected, mostly for a port that may have come free.
+	listenAgainAfter = 5 * time.Second
 	// mostUnused bounds the clusters that are kept for an Envoy which has not taken up the new routes.
 	mostUnused = 256
 )
@@ -102,19 +104,25 @@ func (s *Server) nudge() {
 func (s *Server) rollOut(ctx context.Context) {
 	var sent resources
 	var clustersSent time.Time
-	for overdue := time.NewTimer(patience); ; {
+	var resent uint64
+	for overdue, again := time.NewTimer(patience), time.Tick(listenAgainAfter); ; {
 		select {
+		case <-again:
+			if s.proxies.reject(resource.ListenerType) {
+				resent++
+			}
 		case <-s.nudges:
 		case <-overdue.C:
 		case <-ctx.Done():
 			return
 		}
 		s.mu.Lock()
-		wanted := s.wanted
+		wanted := maps.Clone(s.wanted)
 		s.mu.Unlock()
 		if wanted == nil {
 			continue
 		}
+		wanted[resource.ListenerType] = set{wanted[resource.ListenerType].items, resent}
 
 		next := maps.Clone(wanted)
 		unused := len(sent[resource.ClusterType].items) - len(wanted[resource.ClusterType].items)
