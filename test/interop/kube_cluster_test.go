@@ -31,7 +31,7 @@ kind: Policy
 omitStages: [RequestReceived]
 rules: [{level: Metadata, userGroups: ["system:serviceaccounts"]}]`
 
-// A cluster is a real control plane, with stand-ins for a node's kubelet and kube-proxy.
+// A cluster is a real control plane, with stand-ins for a node's kubelet, kube-proxy and DNS.
 type cluster struct {
 	t         *testing.T // whose end stops it
 	dir, crds string
@@ -63,7 +63,7 @@ func startCluster(t *testing.T, crds string) *cluster {
 	shared := []string{"--kubeconfig", c.path("kubeconfig"), "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200"}
 	c.start("kube-scheduler", shared...)
 	// Without the node lifecycle controller, nodes need no heartbeat.
-	c.start("kube-controller-manager", append(shared, "--controllers=deployment,replicaset,endpointslice,serviceaccount,garbagecollector,namespace")...)
+	c.start("kube-controller-manager", append(shared, "--controllers=deployment,replicaset,statefulset,endpointslice,serviceaccount,garbagecollector,namespace")...)
 	c.kubectl(t, "create", "--filename", crds)
 	c.kubectl(t, "wait", "--for=condition=Established", "--all", "customresourcedefinitions")
 	c.kubelet, c.serviceProxy = startKubelet(c), startServiceProxy(c)

@@ -27,6 +27,7 @@ const crdsVariable = "HEADWAY_INTEROP_CRDS"
 func withCluster(t *testing.T, test func(*cluster)) {
 	if crds := os.Getenv(crdsVariable); crds != "" {
 		raiseLoopback(t)
+		useOwnResolver(t)
 		test(startCluster(t, crds))
 		return
 	}
@@ -39,6 +40,7 @@ func withCluster(t *testing.T, test func(*cluster)) {
 	cmd.Stdout, cmd.Stderr = t.Output(), t.Output()
 	cmd.SysProcAttr = endsWithTests()
 	cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET
+	cmd.SysProcAttr.Unshareflags = syscall.CLONE_NEWNS
 	cmd.SysProcAttr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}}
 	cmd.SysProcAttr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}}
 	if err := cmd.Start(); err != nil {
@@ -61,14 +63,22 @@ func raiseLoopback(t *testing.T) {
 	must(t, unix.IoctlIfreq(socket, unix.SIOCSIFADDR, alias))
 }
 
+// useOwnResolver points this process and its children, which have mounts of their own, at the stand-in for the cluster's DNS.
+func useOwnResolver(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "resolv.conf")
+	must(t, os.WriteFile(path, []byte("nameserver 127.0.0.1\n"), 0o600))
+	must(t, unix.Mount(path, "/etc/resolv.conf", "", unix.MS_BIND, ""))
+}
+
 // fetchCRDs copies them from their Go modules to a folder. Those that a cluster need not have go to "optional" in it.
 func fetchCRDs(t *testing.T) string {
 	dir := t.TempDir()
 	must(t, os.Mkdir(filepath.Join(dir, "optional"), 0o700))
 	copyFromModule(t, dir, "sigs.k8s.io/gateway-api", "config/crd/standard/gateway.networking.k8s.io_",
-		"gatewayclasses", "gateways", "httproutes", "referencegrants")
-	copyFromModule(t, dir, "sigs.k8s.io/gateway-api-inference-extension", "config/crd/bases/inference.networking.k8s.io_", "inferencepools")
-	copyFromModule(t, filepath.Join(dir, "optional"), "github.com/llm-d/llm-d-router@v1.0.0", "config/crd/bases/llm-d.ai_", "inferenceobjectives")
+		"gatewayclasses.yaml", "gateways.yaml", "httproutes.yaml", "referencegrants.yaml")
+	copyFromModule(t, dir, "sigs.k8s.io/gateway-api-inference-extension", "config/crd/bases/inference.networking.k8s.io_", "inferencepools.yaml")
+	copyFromModule(t, filepath.Join(dir, "optional"), "github.com/llm-d/llm-d-router@v1.0.0", "config/crd/bases/llm-d.ai_", "inferenceobjectives.yaml")
+	fetchAddOns(t, filepath.Join(dir, "addons"))
 	return dir
 }
 
@@ -87,8 +97,8 @@ func copyFromModule(t *testing.T, dir, module, prefix string, names ...string) {
 	must(t, err)
 	defer func() { _ = archive.Close() }()
 	for _, name := range names {
-		text, err := fs.ReadFile(archive, download.Path+"@"+download.Version+"/"+prefix+name+".yaml")
+		text, err := fs.ReadFile(archive, download.Path+"@"+download.Version+"/"+prefix+name)
 		must(t, err)
-		must(t, os.WriteFile(filepath.Join(dir, name+".yaml"), text, 0o600))
+		must(t, os.WriteFile(filepath.Join(dir, name), text, 0o600))
 	}
 }

@@ -37,6 +37,7 @@ func testChart(t *testing.T, c *cluster) {
 			"gateway.dataPlane=envoy,watch={*},mountSecrets={ca},imagePullSecrets={pull},nodeSelector.a=b,podAnnotations.a=b,tolerations[0].operator=Exists",
 			"gateway.dataPlane=envoy,picker.enabled=true,picker.allowFrom[0].podSelector.matchLabels.app=theirs,envFrom[0].secretRef.name=keys",
 			"gateway.enabled=false,picker.enabled=true,picker.fallbacks=0",
+			"watch={*}," + strings.Join(scalingSettings(), ","),
 			"gateway.enabled=false,config.pools[0].name=chat,config.pools[0].pods.inferencePool=chat",
 			"gateway.enabled=false,config.pools[0].name=chat,config.pools[0].backends={http://127.0.0.1:8000}",
 		} {
@@ -45,6 +46,9 @@ func testChart(t *testing.T, c *cluster) {
 			must(t, submit(manifests))
 			checkRenderedConfig(t, manifests)
 		}
+		manifests, err := render("image=any", "--values", examplesDir+"/scaling/values.yaml")
+		must(t, err)
+		checkRenderedConfig(t, manifests)
 		privileged := manifest(t, examplesDir+"/model.yaml", "metadata:\n  name", "metadata:\n  namespace: chart\n  name")
 		if err := submit(privileged); err == nil || !strings.Contains(err.Error(), "PodSecurity") {
 			t.Errorf("a pod with no security context got %v, want a warning", err)
@@ -69,6 +73,7 @@ func testChart(t *testing.T, c *cluster) {
 			"config.listen=0.0.0.0:80":      "config.listen is set by the chart",
 			"config.envoy.fallbacks=1":      "config.envoy.fallbacks is set by the chart",
 			"config.timeouts.drain=forever": "drain",
+			"config.keda.anonymous=true":    "needs a pool with pods and replicas",
 			"gateway.enabled=false":         "nothing to serve",
 			"gateway.service.ports[0].port=80,gateway.service.ports[0].targetPort=8080": "targetPort 8080",
 		} {

@@ -32,6 +32,8 @@ func TestKubernetes(t *testing.T) {
 			run("picker", testBeingThePicker)
 			run("selector", testPlainSelector)
 			run("election", testElection)
+			run("scaling", testScaling)
+			run("gke", testPodSnapshots)
 			for _, plane := range []string{"proxy", "envoy"} {
 				run("routes-"+plane, func(t *testing.T, c *cluster) { testRoutes(t, c, plane) })
 				run("changes-"+plane, func(t *testing.T, c *cluster) { testChanges(t, c, plane) })
