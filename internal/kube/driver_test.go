@@ -40,7 +40,7 @@ func (s *server) drive(t *testing.T, user, kind string, pods config.Pods) driven
 	c.Kubernetes.Gateway.ControllerName = ""
 	c.Pools = []config.Pool{{Name: "chat", Pods: pods, Workload: config.Workload{Kind: kind, Name: "chat"}}}
 	r := startRig(t, c, testPace)
-	await(t, "a leader", func() (any, bool) { return r.Status(), r.Status().Leader != "" })
+	await(t, "a leader", func() (any, bool) { status := r.Status(); return status, status.Synced && status.Leader != "" })
 	return driven{r.Drive(c.Pools[0]), r}
 }
 
@@ -107,6 +107,7 @@ func TestADrainReachesProxiesAndOutlastsItsLeader(t *testing.T) {
 		members := next.current.Load().Table.Pools[0].Members
 		return members, members[0].Terminating && !members[1].Terminating
 	})
+	next.awaitMembers(t, "-0:draining -1:ready")
 	next.Start(true)
 	next.awaitMembers(t, "-0:draining -1:ready")
 	if writes := s.count("second patch"); writes > 0 {
@@ -116,7 +117,7 @@ func TestADrainReachesProxiesAndOutlastsItsLeader(t *testing.T) {
 	d.rig.Close()
 	next.awaitStatus(t, "Leads:true")
 	next.expectMembers(t, "-0:draining -1:ready")
-	next.Driver.Close()
+	next.Close()
 	s.awaitObject(t, podKey(0), `"annotations":{}`)
 }
 

@@ -16,7 +16,7 @@ import (
 	gw "sigs.k8s.io/gateway-api/apis/v1"
 )
 
-// DrainingAnnotation, set to "true", keeps new requests from a pod as its deletion would.
+// DrainingAnnotation keeps new requests from a pod, as its deletion would, while it is "true".
 const DrainingAnnotation = "headway-gateway.github.io/draining"
 
 // A Name is an object's namespace and name.
