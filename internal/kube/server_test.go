@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
@@ -155,12 +156,14 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 func (s *server) list(w http.ResponseWriter, r *http.Request, covers func(string) bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	position := metav1.ListMeta{ResourceVersion: strconv.Itoa(len(s.events))}
+	// Each page has the first one's resourceVersion, or a watch would miss what changed in between.
+	version, after, _ := strings.Cut(r.FormValue("continue"), " ")
+	position := metav1.ListMeta{ResourceVersion: cmp.Or(version, strconv.Itoa(len(s.events)))}
 	var items []any
 	for _, key := range slices.Sorted(maps.Keys(s.objects)) {
-		if covers(key) && key > r.FormValue("continue") && position.Continue == "" {
+		if covers(key) && key > after && position.Continue == "" {
 			if items = append(items, s.objects[key]); len(items) == 2 {
-				position.Continue = key
+				position.Continue = position.ResourceVersion + " " + key
 			}
 		}
 	}
