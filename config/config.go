@@ -32,6 +32,7 @@ type Config struct {
 	Redis      Redis          `yaml:"redis"`
 	Envoy      Envoy          `yaml:"envoy"`
 	Kubernetes Kubernetes     `yaml:"kubernetes"`
+	Capacity   Capacity       `yaml:"capacity"`
 	Control    Control        `yaml:"control"`
 	KEDA       KEDA           `yaml:"keda"`
 	Snapshots  Snapshots      `yaml:"snapshots"`
@@ -63,6 +64,8 @@ type Pool struct {
 	TTFTTarget     time.Duration `yaml:"ttftTarget"`
 	TokenGapTarget time.Duration `yaml:"tokenGapTarget"`
 	Replicas       Replicas      `yaml:"replicas"`
+	// Queue is the one of capacity that its launched replicas' GPUs count for.
+	Queue string `yaml:"queue"`
 	// Launch and Workload are the two ways to change that number.
 	Launch   Launch   `yaml:"launch"`
 	Workload Workload `yaml:"workload"`

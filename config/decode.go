@@ -146,6 +146,9 @@ func decodeScalar(node *yaml.Node, into reflect.Value, field string) (err error)
 	case Size:
 		value, err = parseSize(text)
 		want = "a size, such as 32MiB"
+	case Amount:
+		value, err = parseAmount(text)
+		want = "a number, or a size such as 64GiB"
 	case int:
 		value, err = strconv.Atoi(text)
 		want = "a whole number"

@@ -29,9 +29,10 @@ type Launch struct {
 	Env     map[string]string `yaml:"env"`
 	// Key is as for a Backend.
 	Key string `yaml:"key"`
-	// Each replica gets GPUs of the Devices to itself, by default one.
-	Devices []string `yaml:"devices"`
-	GPUs    int      `yaml:"gpus"`
+	// Each replica asks capacity for that many GPUs, of the Type if that is set. With GPUMemory it shares them.
+	GPUs      int    `yaml:"gpus"`
+	GPUMemory Size   `yaml:"gpuMemory"`
+	Type      string `yaml:"type"`
 	// StartTimeout is how long it may take to answer. Zero means 20 minutes.
 	StartTimeout time.Duration `yaml:"startTimeout"`
 	// WarmUp are system prompts that it is sent before any request.
@@ -80,6 +81,7 @@ func (c *Config) checkScaling(k *checker) {
 		k.require(!launches || p.Grows(), field+".launch", "needs replicas: {min, max}, without adviseOnly")
 		k.require(!launches || c.Role == "all" && c.Redis.URL == "", field+".launch", "needs the role all and no redis, since only this gateway can reach the replicas")
 		p.Launch.check(k, field+".launch")
+		c.Capacity.checkReplica(k, p, field)
 
 		if w := p.Workload; w != (Workload{}) {
 			k.require(slices.Contains([]string{"Deployment", "StatefulSet", "LeaderWorkerSet"}, w.Kind), field+".workload.kind", "must be Deployment, StatefulSet or LeaderWorkerSet")
@@ -103,10 +105,7 @@ func (l Launch) check(k *checker, field string) {
 		k.require(name != "" && !strings.Contains(name, "="), field+".env", "%q is not a variable's name", name)
 	}
 	k.require(httpguts.ValidHeaderFieldValue(l.Key), field+".key", "has a line break or another control character")
-	for i, device := range l.Devices {
-		k.require(device != "" && !strings.Contains(device, ",") && !slices.Contains(l.Devices[:i], device), fmt.Sprintf("%s.devices[%d]", field, i), "must be one GPU's index or UUID, listed once")
-	}
-	k.require(l.GPUs == 0 && !k.isWritten(field+".gpus") || 1 <= l.GPUs && l.GPUs <= len(l.Devices), field+".gpus", "must be from 1 to the number of devices")
+	k.require(l.GPUs > 0 || l.GPUs == 0 && l.GPUMemory == 0 && l.Type == "", field+".gpus", "must be 1 or more")
 	k.require(l.StartTimeout >= 0, field+".startTimeout", "must be above zero")
 	k.require(l.Park >= 0, field+".park", "must not be negative")
 	l.Sandbox.check(k, field+".sandbox")

@@ -55,6 +55,7 @@ func (c *Config) validate(lines map[string]int) error {
 	c.checkServices(&k)
 	c.checkEnvoy(&k)
 	c.checkKubernetes(&k)
+	c.checkCapacity(&k)
 	c.checkScaling(&k)
 	c.checkKEDA(&k)
 	c.checkSnapshots(&k)

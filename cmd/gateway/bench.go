@@ -22,12 +22,12 @@ func newBench() *cobra.Command {
 		Args:  cobra.ArbitraryArgs,
 		RunE: func(command *cobra.Command, args []string) error {
 			if len(args) > 0 {
-				return fmt.Errorf("unknown suite %q: use routing, tenants, autoscale, snapshot or engines", args[0])
+				return fmt.Errorf("unknown suite %q: use routing, tenants, autoscale, snapshot, admission or engines", args[0])
 			}
 			return command.Help()
 		},
 	}
-	command.AddCommand(newBenchRouting(), newBenchTenants(), newBenchAutoscale(), newBenchSnapshot(), newBenchEngines())
+	command.AddCommand(newBenchRouting(), newBenchTenants(), newBenchAutoscale(), newBenchSnapshot(), newBenchAdmission(), newBenchEngines())
 	return command
 }
 

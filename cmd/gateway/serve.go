@@ -80,7 +80,7 @@ func newCheck() *cobra.Command {
 				return errors.New("name the file with --config FILE")
 			}
 			c, err := s.loadServable(command.Flags())
-			if err != nil {
+			if err != nil && (!errors.Is(err, errNothingToServe) || len(c.Capacity.Nodes) == 0) { // gateway plan needs no more
 				return err
 			}
 			backends := 0

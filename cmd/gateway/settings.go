@@ -82,11 +82,13 @@ func (s *settings) locate(flags *pflag.FlagSet) (c config.Config, err error) {
 	return c, nil
 }
 
+var errNothingToServe = errors.New("nothing to serve: give --backend URL, or --config FILE with pools")
+
 // loadServable is load for a gateway that is to run.
 func (s *settings) loadServable(flags *pflag.FlagSet) (config.Config, error) {
 	c, err := s.load(flags)
-	if err == nil && len(c.Pools) == 0 && !c.UsesKubernetes() {
-		err = errors.New("nothing to serve: give --backend URL, or --config FILE with pools")
+	if err == nil && len(c.Pools) == 0 && !c.UsesKubernetes() && !c.Capacity.Jobs.Enabled {
+		err = errNothingToServe
 	}
 	return c, err
 }

@@ -74,6 +74,12 @@ func showStatus(p *page, s admin.Status) {
 	if s.Snapshots != nil {
 		showSnapshots(p, *s.Snapshots)
 	}
+	if s.Capacity != nil && len(s.Capacity.Queues) > 0 {
+		p.line("\nQUEUE\tGPUS\tBORROWING\tRUNNING\tWAITING")
+		for _, q := range s.Capacity.Queues {
+			p.line("%s\t%.4g\t%t\t%d\t%d", q.Queue, q.Used["gpu"], q.Borrowing, q.Running, q.Waiting)
+		}
+	}
 	if s.Gateways != nil {
 		showGateways(p, *s.Gateways, s.Kubernetes == nil)
 	}

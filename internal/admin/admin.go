@@ -15,6 +15,7 @@ import (
 
 	"github.com/headway-gateway/headway/internal/control"
 	"github.com/headway-gateway/headway/internal/fleet"
+	"github.com/headway-gateway/headway/internal/jobs"
 	"github.com/headway-gateway/headway/internal/openai"
 	"github.com/headway-gateway/headway/internal/telemetry"
 	"github.com/headway-gateway/headway/router"
@@ -27,6 +28,8 @@ type API struct {
 	Fleet   *fleet.Fleet
 	History *telemetry.History
 	Metrics prometheus.Gatherer
+	// Jobs is nil unless they are enabled.
+	Jobs *jobs.Runner
 	// Unready returns a reason, or nothing.
 	Unready   func() string
 	Status    func() Status
@@ -45,7 +48,10 @@ func (a API) Handler() http.Handler {
 	mux.Handle("GET /metrics", promhttp.HandlerFor(a.Metrics, promhttp.HandlerOpts{MaxRequestsInFlight: 16}))
 	mux.HandleFunc("GET "+control.DemandPath, func(w http.ResponseWriter, _ *http.Request) { reply(w, a.Fleet.Report(), nil) })
 	for pattern, call := range a.routes() {
-		mux.Handle(pattern, a.guard(call))
+		mux.Handle(pattern, a.guard(call, a.Loopback))
+	}
+	for pattern, call := range a.jobRoutes() { // commands and their output are not for every local user
+		mux.Handle(pattern, a.guard(call, false))
 	}
 
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -75,9 +81,9 @@ func (a API) ready(w http.ResponseWriter, _ *http.Request) {
 	_, _ = io.WriteString(w, "ok\n")
 }
 
-func (a API) guard(call call) http.HandlerFunc {
+func (a API) guard(call call, openToRead bool) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		given, open := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), a.Loopback && r.Method == http.MethodGet
+		given, open := strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "), openToRead && r.Method == http.MethodGet
 		if !open && (a.Token == "" || subtle.ConstantTimeCompare([]byte(given), []byte(a.Token)) != 1) {
 			reply(w, nil, openai.Errorf(http.StatusUnauthorized, "token_required", "This needs the token from %s in the gateway's state folder.", tokenFile))
 			return

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/capacity"
 	"github.com/headway-gateway/headway/internal/control"
 	"github.com/headway-gateway/headway/internal/dispatch"
 	"github.com/headway-gateway/headway/internal/envoy"
@@ -77,6 +78,7 @@ type Status struct {
 	Scaling []control.Status `json:"scaling,omitempty"`
 	// Snapshots is there if a pool has them.
 	Snapshots *snapshot.Status `json:"snapshots,omitempty"`
+	Capacity  *capacity.Status `json:"capacity,omitempty"`
 	// Gateways is there if Redis is configured.
 	Gateways *redis.Status `json:"gateways,omitempty"`
 	// So are these, where they are in use.

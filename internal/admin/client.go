@@ -73,7 +73,7 @@ func (c Client) call(ctx context.Context, method, path string, body, answer any)
 	defer cancel()
 	var text []byte
 	if body != nil {
-		text, _ = json.Marshal(body) // only strings and flags
+		text, _ = json.Marshal(body) // only plain values
 	}
 	request, err := http.NewRequestWithContext(ctx, method, "http://"+c.Address+path, bytes.NewReader(text))
 	if err != nil {

@@ -178,7 +178,7 @@ func (p *pool) start(urgent bool) bool {
 		return false
 	}
 	p.driver.Start(urgent)
-	return true
+	return count(p.driver.Supply().Members, Starting, Ready) > count(supply.Members, Starting, Ready) // it may have been refused
 }
 
 // retire gives up the one that is cheapest to lose.

@@ -16,10 +16,12 @@ import (
 
 	"github.com/headway-gateway/headway/config"
 	"github.com/headway-gateway/headway/internal/admin"
+	"github.com/headway-gateway/headway/internal/capacity"
 	"github.com/headway-gateway/headway/internal/control"
 	"github.com/headway-gateway/headway/internal/dispatch"
 	"github.com/headway-gateway/headway/internal/envoy"
 	"github.com/headway-gateway/headway/internal/fleet"
+	"github.com/headway-gateway/headway/internal/jobs"
 	"github.com/headway-gateway/headway/internal/kube"
 	"github.com/headway-gateway/headway/internal/launch"
 	"github.com/headway-gateway/headway/internal/proxy"
@@ -36,9 +38,10 @@ type Options struct {
 	// Load, if set, reads the configuration anew for a reload. An edit of File brings one about.
 	Load func() (config.Config, error)
 	File string
-	// Tune and LookUp, if set, may change the proxy's options and stand in for DNS. They are for tests.
-	Tune   func(*proxy.Options)
-	LookUp func(ctx context.Context, host string) ([]netip.Addr, error)
+	// These, if set, may change the proxy's options, and stand in for nvidia-smi and for DNS. They are for tests.
+	Tune      func(*proxy.Options)
+	NvidiaSMI string
+	LookUp    func(ctx context.Context, host string) ([]netip.Addr, error)
 }
 
 // A Gateway serves until Stop.
@@ -59,6 +62,8 @@ type Gateway struct {
 	control    *control.Loop // nil for the role proxy
 	machine    atomic.Pointer[launch.Machine]
 	snapshots  *snapshot.Keeper
+	desk       *capacity.Desk // may be nil
+	jobs       *jobs.Runner   // may be nil
 	draining   atomic.Bool
 	closers    []func()
 
@@ -97,9 +102,12 @@ func Start(c config.Config, options Options) (_ *Gateway, err error) {
 	g.snapshots = snapshot.New(c.StateDir, g.Config, g.log)
 	g.onClose(g.closeMachine)
 	g.onClose(g.closeServices)
-	if err := g.apply(&c); err != nil {
+	if err := g.restoreCapacity(&c); err != nil {
+		return nil, err
+	} else if err := g.apply(&c); err != nil {
 		return nil, err
 	}
+	g.openCapacity()
 	proxyOptions := proxy.Options{
 		Dispatcher: g.dispatcher, Settings: g.Config, Table: g.fleet.Table, Tracer: g.tracer.Load, Recorder: g.recorder, Log: g.log,
 	}
@@ -231,7 +239,7 @@ func (g *Gateway) startFleet() {
 
 func (g *Gateway) startAdmin(listener net.Listener) {
 	api := admin.API{
-		Fleet: g.fleet, History: &g.recorder.History, Metrics: g.recorder.Registry, Unready: g.unready,
+		Fleet: g.fleet, History: &g.recorder.History, Metrics: g.recorder.Registry, Unready: g.unready, Jobs: g.jobs,
 		Status: g.status, SetPolicy: g.setPolicy, Loopback: listener.Addr().(*net.TCPAddr).IP.IsLoopback(),
 	}
 	var err error

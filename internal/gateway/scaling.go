@@ -20,7 +20,7 @@ func (g *Gateway) openMachine(c *config.Config) error {
 	if g.machine.Load() != nil || !launches && !launch.HasLeftovers(c.StateDir) {
 		return nil
 	}
-	options := launch.Options{Settings: g.Config, Fleet: g.fleet, Log: g.log, RuntimeOf: runtimeOf, Runtimes: map[string]launch.Runtime{sandboxRuntime: g.snapshots}}
+	options := launch.Options{Settings: g.Config, Fleet: g.fleet, Desk: g.desk, Log: g.log, RuntimeOf: runtimeOf, Runtimes: map[string]launch.Runtime{sandboxRuntime: g.snapshots}}
 	machine, err := launch.Open(c.StateDir, options)
 	if !launches && errors.Is(err, launch.ErrInUse) {
 		return nil

@@ -99,10 +99,12 @@ func TestTheWholeTreeIsGoneBeforeItsDeviceIsGivenAway(t *testing.T) {
 	t.Parallel()
 	first, second := yard(t.TempDir()), yard(t.TempDir())
 	holder, waiter := first.pool("forks", 1, 1), second.pool("", 1, 1)
-	holder.Launch.Devices, waiter.Launch.Devices, waiter.Name = []string{"7"}, []string{"7"}, "waiter"
-	g := launching(holder, waiter).start(t)
+	holder.Launch.GPUs, waiter.Launch.GPUs, waiter.Name = 1, 1, "waiter"
+	g := launching(holder, waiter).with(func(s *setup) {
+		s.Capacity.Nodes = []config.Nodes{{Name: "here", Resources: config.Resources{"gpu": 1}, Devices: []string{"7"}}}
+	}).start(t)
 	first.await(t, 2, 2)
-	if problem := g.scaling("waiter").Problem; problem != "a replica needs 1 of its 1 devices, and 0 are free; the rest are in use by test" {
+	if problem := g.scaling("waiter").Problem; !strings.Contains(problem, "have room for 0, with 0 gpu free") {
 		t.Errorf("the problem is given as %q", problem)
 	}
 	g.mustReload(func(c *config.Config) { c.Pools = []config.Pool{first.atZero(holder), waiter} })

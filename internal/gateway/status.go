@@ -33,6 +33,9 @@ func (g *Gateway) status() admin.Status {
 	if g.envoy != nil {
 		s.Envoy = new(g.envoy.Status())
 	}
+	if g.desk != nil {
+		s.Capacity = new(g.desk.Status())
+	}
 	if g.control != nil {
 		s.Scaling = g.control.Status()
 	}
@@ -74,6 +77,9 @@ func (g *Gateway) vitals() telemetry.Vitals {
 	}
 	if cluster := s.Kubernetes; cluster != nil {
 		v.KubernetesDown, v.Leader = cluster.Problem != "", cluster.Leads
+	}
+	if c := s.Capacity; c != nil {
+		v.Queues, v.Admissions, v.Evictions = c.Queues, c.Admissions, c.Evictions
 	}
 	if e := s.Envoy; e != nil {
 		v.PickerRequests, v.Envoys = e.Requests, len(e.Proxies)

@@ -13,6 +13,7 @@ import (
 
 const (
 	firstBackOff, lastBackOff = time.Second, 2 * time.Minute
+	askAgainAfter             = 500 * time.Millisecond
 	// prepareEvery keeps a snapshot that cannot be made from being tried without end.
 	prepareEvery = 5 * time.Minute
 )
@@ -25,6 +26,9 @@ type driver struct {
 	failures           int
 	cause              string
 	retryAt, prepareAt time.Time
+	// refusal is admission's last, which stands until askAt.
+	refusal string
+	askAt   time.Time
 }
 
 func (d *driver) Follow(pool config.Pool) {
@@ -72,17 +76,25 @@ func (d *driver) Supply() (s control.Supply) {
 	}
 	if wait := time.Until(d.retryAt); wait > 0 {
 		s.Failing, s.Blocked = true, fmt.Sprintf("its replicas have failed %d times in a row, and the next start is put off", d.failures)
-	} else if d.wakeable() == nil && d.preparing() == nil {
-		_, s.Blocked = d.freeDevices(d.pool.Launch)
+	} else if time.Now().Before(d.askAt) {
+		s.Blocked = d.refusal
 	}
 	return s
 }
 
-func (d *driver) wakeable() *member {
-	holders := d.holders()
+// wake reports whether a parked member could have its devices back.
+func (d *driver) wake() bool {
 	return d.find(func(b *member) bool {
-		return b.phase == control.Parked && !slices.ContainsFunc(b.devices, func(device string) bool { return holders[device] != nil })
-	})
+		if b.phase != control.Parked {
+			return false
+		}
+		claim, err := d.reclaim(b.seated, d.pool)
+		if err == nil {
+			b.claim = claim
+			b.order(control.Starting)
+		}
+		return err == nil
+	}) != nil
 }
 
 func (d *driver) preparing() *member {
@@ -93,8 +105,8 @@ func (d *driver) preparing() *member {
 func (d *driver) Start(urgent bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if b := d.wakeable(); b != nil {
-		b.order(control.Starting)
+	if d.wake() {
+		return
 	} else if b := d.preparing(); b != nil {
 		b.order(control.Starting)
 		b.orderedAt = time.Time{} // it has had a head start
@@ -104,14 +116,18 @@ func (d *driver) Start(urgent bool) {
 }
 
 func (d *driver) launch(phase control.Phase, prepare bool) {
-	devices, lack := d.freeDevices(d.pool.Launch)
-	if lack != "" || d.leaving.Err() != nil {
+	if d.leaving.Err() != nil {
 		return
 	}
 	var id [8]byte
 	_, _ = rand.Read(id[:]) // it never fails
-	record := Record{Version: recordVersion, ID: hex.EncodeToString(id[:]), PoolName: d.pool.Name, Spec: specOf(d.pool), Runtime: d.runtimeOf(d.pool), Devices: devices}
-	d.begin(record, d.pool, phase, prepare).driver = d
+	record := Record{Version: recordVersion, ID: hex.EncodeToString(id[:]), PoolName: d.pool.Name, Spec: specOf(d.pool), Runtime: d.runtimeOf(d.pool)}
+	claim, err := d.claim(record.ID, d.pool, phase == control.Starting)
+	if err != nil {
+		d.refusal, d.askAt = err.Error(), time.Now().Add(askAgainAfter)
+		return
+	}
+	d.begin(record, d.pool, phase, prepare, claim).driver = d
 }
 
 // prepare starts a spare member for its runtime's sake, while the pool is quiet and has room.
@@ -121,10 +137,8 @@ func (d *driver) prepare() {
 	if !can || unsettled != nil || d.failures > 0 || time.Now().Before(d.prepareAt) || len(d.own()) >= d.pool.Replicas.Max || !preparer.Unprepared(d.pool) {
 		return
 	}
-	if _, lack := d.freeDevices(d.pool.Launch); lack == "" {
-		d.prepareAt = time.Now().Add(prepareEvery)
-		d.launch(control.Preparing, true)
-	}
+	d.prepareAt = time.Now().Add(prepareEvery)
+	d.launch(control.Preparing, true)
 }
 
 func (d *driver) SetDraining(id string, draining bool) {

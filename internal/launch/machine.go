@@ -9,11 +9,12 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 
 	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/capacity"
 	"github.com/headway-gateway/headway/internal/control"
+	"github.com/headway-gateway/headway/internal/dispatch"
 	"github.com/headway-gateway/headway/internal/fleet"
 )
 
@@ -23,12 +24,15 @@ type Fleet interface {
 	Remove(name string) (fleet.Status, error)
 	SetDraining(name string, draining bool) (fleet.Status, error)
 	StatusOf(name string) (fleet.Status, error)
+	Report() dispatch.Report
 }
 
 // Options are what a Machine works with.
 type Options struct {
 	Settings func() *config.Config
 	Fleet    Fleet
+	// Desk is nil if there is no capacity, and then no pool asks for GPUs.
+	Desk *capacity.Desk
 	// Runtimes has those beside plain processes, and RuntimeOf names a pool's, or nothing for those.
 	Runtimes  map[string]Runtime
 	RuntimeOf func(config.Pool) string
@@ -37,7 +41,7 @@ type Options struct {
 
 const plain = "process"
 
-// A Machine has the members of all pools, since they share its devices.
+// A Machine has the members of all pools.
 type Machine struct {
 	Options
 	store   *store
@@ -76,13 +80,18 @@ func (m *Machine) TakeOver() {
 	defer m.mu.Unlock()
 	for _, record := range m.leftovers {
 		at := slices.IndexFunc(settings.Pools, func(p config.Pool) bool { return p.Name == record.PoolName && record.Served && record.isOf(p) })
-		if at < 0 {
-			m.begin(record, config.Pool{}, control.Stopping, false)
-		} else if record.Parked {
-			m.begin(record, settings.Pools[at], control.Parked, false)
-		} else {
-			m.begin(record, settings.Pools[at], control.Starting, false)
+		pool, phase := config.Pool{}, control.Stopping
+		if at >= 0 {
+			pool, phase = settings.Pools[at], map[bool]control.Phase{true: control.Parked, false: control.Starting}[record.Parked]
 		}
+		var claim *capacity.Claim
+		if !record.Parked {
+			var err error
+			if claim, err = m.reclaim(record, pool); err != nil {
+				phase = control.Stopping
+			}
+		}
+		m.begin(record, pool, phase, false, claim)
 	}
 	m.leftovers = nil
 }
@@ -103,45 +112,3 @@ func (m *Machine) Drive(pool config.Pool) control.Driver {
 }
 
 func (m *Machine) runtimeOf(pool config.Pool) string { return cmp.Or(m.RuntimeOf(pool), plain) }
-
-// holders returns who has each device. A parked member has given its own up.
-func (m *Machine) holders() map[string]*member {
-	holders := map[string]*member{}
-	for _, b := range m.members {
-		for _, device := range b.devices {
-			if b.phase != control.Parked {
-				holders[device] = b
-			}
-		}
-	}
-	return holders
-}
-
-// freeDevices returns those for a new member, or why there are too few. It spares parked members' if it can.
-func (m *Machine) freeDevices(l config.Launch) (devices []string, lack string) {
-	if len(l.Devices) == 0 {
-		return nil, ""
-	}
-	var others []string
-	holders, needed := m.holders(), max(l.GPUs, 1)
-	for _, device := range l.Devices {
-		if holder := holders[device]; holder == nil {
-			devices = append(devices, device)
-		} else if !slices.Contains(others, holder.poolName) {
-			others = append(others, holder.poolName)
-		}
-	}
-	if len(devices) < needed {
-		return nil, fmt.Sprintf("a replica needs %d of its %d devices, and %d are free; the rest are in use by %s", needed, len(l.Devices), len(devices), strings.Join(others, ", "))
-	}
-	sleepers := func(device string) (count int) {
-		for _, b := range m.members {
-			if slices.Contains(b.devices, device) {
-				count++
-			}
-		}
-		return count
-	}
-	slices.SortStableFunc(devices, func(a, b string) int { return sleepers(a) - sleepers(b) })
-	return devices[:needed], ""
-}

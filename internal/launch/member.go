@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/capacity"
+	"github.com/headway-gateway/headway/internal/child"
 	"github.com/headway-gateway/headway/internal/control"
 	"github.com/headway-gateway/headway/internal/engine"
 	"github.com/headway-gateway/headway/internal/fleet"
@@ -30,7 +32,6 @@ var errDismissed = errors.New("it is no longer wanted")
 type member struct {
 	*Machine
 	id, poolName string
-	devices      []string
 	origin       Record
 	log          *slog.Logger
 	orders       chan struct{}
@@ -44,6 +45,8 @@ type member struct {
 	// Guarded by the machine's lock.
 	driver                    *driver // nil until its pool has one
 	phase                     control.Phase
+	claim                     *capacity.Claim // nil while it is parked, or if it needs no GPUs
+	seated                    Record          // as it was when it was last parked
 	replicas                  []string
 	how                       string
 	orderedAt                 time.Time
@@ -52,9 +55,9 @@ type member struct {
 }
 
 // begin is called with the lock held.
-func (m *Machine) begin(record Record, pool config.Pool, phase control.Phase, prepare bool) *member {
+func (m *Machine) begin(record Record, pool config.Pool, phase control.Phase, prepare bool, claim *capacity.Claim) *member {
 	b := &member{
-		Machine: m, id: record.ID, poolName: record.PoolName, devices: record.Devices, origin: record, phase: phase, outlives: pool.Launch.Outlive,
+		Machine: m, id: record.ID, poolName: record.PoolName, origin: record, seated: record, claim: claim, phase: phase, outlives: pool.Launch.Outlive,
 		log: m.Log.With("pool", record.PoolName, "member", record.ID), orders: make(chan struct{}, 1), runtime: m.Runtimes[record.Runtime],
 	}
 	if !record.Served {
@@ -97,6 +100,22 @@ func (b *member) advance(from, to control.Phase, also func()) bool {
 	return true
 }
 
+func (b *member) currentClaim() *capacity.Claim {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.claim
+}
+
+func (b *member) checkEvicted() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.claim == nil || len(b.claim.Evicted) == 0 {
+		return nil
+	}
+	b.dismiss()
+	return errDismissed
+}
+
 // live returns why the member must end.
 func (b *member) live(ctx context.Context) error {
 	err := context.Cause(ctx)
@@ -132,10 +151,18 @@ func (b *member) start(ctx context.Context) (err error) {
 		r.How = "adopted"
 		return b.await(ctx)
 	}
+	if claim := b.currentClaim(); claim != nil {
+		select {
+		case r.Seats = <-claim.Granted: // at once, unless others must stop first
+			r.Devices = b.Desk.Devices(r.Seats[0])
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
 	b.log.Info("starting a replica", "devices", r.Devices)
 	if err = r.Save(); err != nil {
 		return err
-	} else if r.Log, err = b.store.openLog(r.PoolName, r.ID); err != nil {
+	} else if r.Log, err = child.OpenLog(b.store.logPath(r.PoolName, r.ID)); err != nil {
 		return err
 	}
 	defer func() { _ = r.Log.Close() }()
@@ -154,7 +181,7 @@ func (b *member) await(ctx context.Context) error {
 	}
 	r.Client = engine.NewClient(upstream.Target{Host: r.Address, HostPort: r.Address, Key: r.Pool.Launch.Key})
 	for ticks := time.Tick(askEvery); ; {
-		if err := b.runtime.Check(r); err != nil {
+		if err := cmp.Or(b.runtime.Check(r), b.checkEvicted()); err != nil {
 			return err
 		}
 		call, cancel := context.WithTimeout(ctx, 2*time.Second)
@@ -229,7 +256,7 @@ func (b *member) serve(ctx context.Context) error {
 	})
 }
 
-// withdraw lets requests finish. There are none unless the whole pool is being removed.
+// withdraw lets requests finish. There are none unless it is evicted, or the whole pool is being removed.
 func (b *member) withdraw() {
 	status, err := b.Fleet.Remove(b.replica.Address)
 	for until := time.Now().Add(b.Settings().Timeouts.Drain); err == nil && status.InFlight > 0 && time.Now().Before(until); {
@@ -244,10 +271,13 @@ func (b *member) withdraw() {
 // watch returns nil once the member has been ordered into that phase.
 func (b *member) watch(ctx context.Context, until control.Phase, check func() error) error {
 	for ticks, looks := time.Tick(checkEvery), 0; !b.advance(until, until, func() {}); looks++ {
-		if err := cmp.Or(b.runtime.Check(&b.replica), check()); err != nil {
+		if err := cmp.Or(b.runtime.Check(&b.replica), b.checkEvicted(), check()); err != nil {
 			return err
 		} else if looks%100 == 0 {
-			b.store.trimLog(b.poolName, b.id)
+			child.TrimLog(b.store.logPath(b.poolName, b.id))
+		}
+		if claim := b.currentClaim(); claim != nil && looks%10 == 0 {
+			claim.SetLoss(b.lossOf(b.replica.Address))
 		}
 		select {
 		case <-ticks:
@@ -270,7 +300,10 @@ func (b *member) park(ctx context.Context) error {
 		b.log.Warn("cannot park a replica, so it is stopped; vLLM needs --enable-sleep-mode and VLLM_SERVER_DEV_MODE=1", "cause", err)
 		return errDismissed
 	}
-	b.advance(control.Stopping, control.Parked, func() { b.parks, b.replicas = false, nil })
+	b.advance(control.Stopping, control.Parked, func() {
+		b.claim.Release()
+		b.parks, b.replicas, b.claim, b.seated = false, nil, nil, b.replica.Record
+	})
 	b.log.Info("a replica is parked")
 	return nil
 }
@@ -323,6 +356,7 @@ func (b *member) end(cause error) {
 		time.Sleep(time.Second)
 	}
 	b.store.remove(b.id)
+	b.currentClaim().Release()
 	b.log.Info("a replica has stopped")
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 
+	"github.com/headway-gateway/headway/admission"
 	"github.com/headway-gateway/headway/config"
 	"github.com/headway-gateway/headway/internal/engine"
 )
@@ -54,9 +55,11 @@ type Record struct {
 	ID       string `json:"id"`
 	PoolName string `json:"pool"`
 	// Spec is a digest of what it was started from.
-	Spec    string   `json:"spec"`
-	Runtime string   `json:"runtime"`
-	Devices []string `json:"devices,omitempty"`
+	Spec    string `json:"spec"`
+	Runtime string `json:"runtime"`
+	// Seats are what it was granted, if it has GPUs, and Devices the same as CUDA knows them.
+	Seats   []admission.Seat `json:"seats,omitempty"`
+	Devices []string         `json:"devices,omitempty"`
 	// Address is an IP address and port, which Start chooses.
 	Address string `json:"address,omitempty"`
 	// Handle is the runtime's own.

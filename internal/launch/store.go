@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"net/url"
 	"os"
@@ -19,25 +18,23 @@ import (
 	"github.com/google/renameio/v2"
 
 	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/child"
 )
 
 const (
 	recordVersion = 1
-	// A log is moved to NAME.1 at mostLogBytes. Those of keptLogs ended replicas stay.
-	mostLogBytes = 32 << 20
-	keptLogs     = 20
+	// keptLogs is for how many ended replicas they stay.
+	keptLogs = 20
 )
 
 // specOf leaves out the settings that a running replica can do without knowing.
 func specOf(pool config.Pool) string {
 	l := pool.Launch
-	text, _ := json.Marshal([]any{l.Command, l.Env, l.Key, max(l.GPUs, 1), len(l.Devices) > 0, l.WarmUp, l.Sandbox}) // it holds only plain values
+	text, _ := json.Marshal([]any{l.Command, l.Env, l.Key, l.GPUs, l.GPUMemory, l.Type, pool.Queue, l.WarmUp, l.Sandbox}) // it holds only plain values
 	return fmt.Sprintf("%x", sha256.Sum256(text))
 }
 
-func (r Record) isOf(pool config.Pool) bool {
-	return r.Spec == specOf(pool) && !slices.ContainsFunc(r.Devices, func(device string) bool { return !slices.Contains(pool.Launch.Devices, device) })
-}
+func (r Record) isOf(pool config.Pool) bool { return r.Spec == specOf(pool) }
 
 // A store is the folders replicas and logs in the state folder. One gateway has it at a time.
 type store struct {
@@ -136,35 +133,12 @@ func (s *store) logPath(pool, id string) string {
 	return filepath.Join(s.logs, fmt.Sprintf("%.100s-%s.log", url.PathEscape(pool), id))
 }
 
-func (s *store) openLog(pool, id string) (*os.File, error) {
-	return os.OpenFile(s.logPath(pool, id), os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
-}
-
-// trimLog copies and truncates, since the engine writes to the file itself, and may outlive the gateway.
-func (s *store) trimLog(pool, id string) {
-	path := s.logPath(pool, id)
-	if info, err := os.Stat(path); err == nil && info.Size() > mostLogBytes {
-		_, _ = os.WriteFile(path+".1", tail(path, mostLogBytes), 0o600), os.Truncate(path, 0)
-	}
-}
-
 // lastWords returns a clause on how the log ends, or nothing.
 func (s *store) lastWords(pool, id string) string {
 	path := s.logPath(pool, id)
-	lines := bytes.Split(bytes.TrimSpace(tail(path, 4<<10)), []byte("\n"))
+	lines := bytes.Split(bytes.TrimSpace(child.Tail(path, 4<<10)), []byte("\n"))
 	if last := bytes.Join(lines[max(len(lines)-3, 0):], []byte(" | ")); len(last) > 0 {
 		return fmt.Sprintf("; %s ends with: %s", path, strings.ToValidUTF8(string(last[max(len(last)-500, 0):]), ""))
 	}
 	return ""
-}
-
-func tail(path string, size int64) []byte {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil
-	}
-	defer func() { _ = file.Close() }()
-	_, _ = file.Seek(-size, io.SeekEnd) // a shorter file is read from its start
-	text, _ := io.ReadAll(io.LimitReader(file, size))
-	return text
 }

@@ -25,10 +25,10 @@ const filePrefix = "file:"
 
 // specKey is the part that the configuration decides. What may be secret appears only as a digest.
 func specKey(l config.Launch) Key {
-	flags := sandboxSpec(l, someGPUs(l)).Flags()
+	flags := sandboxSpec(l, make([]string, l.GPUs)).Flags()
 	return Key{
 		"command": digestOf(l.Command), "env": digestOf(append([]string{}, sortedEnv(l.Env)...)), "warmUp": digestOf(append([]string{}, l.WarmUp...)),
-		"gpus": strconv.Itoa(len(someGPUs(l))), "platform": strings.TrimPrefix(flags[0], "--platform="), "flags": strings.Join(flags[1:], " "),
+		"gpus": strconv.Itoa(l.GPUs), "platform": strings.TrimPrefix(flags[0], "--platform="), "flags": strings.Join(flags[1:], " "),
 	}
 }
 
@@ -36,8 +36,18 @@ func sandboxSpec(l config.Launch, gpus []string) gvisor.Spec {
 	return gvisor.Spec{Files: l.Sandbox.Files, Platform: l.Sandbox.Platform, GPUs: gpus}
 }
 
-// someGPUs returns as many devices as a replica gets.
-func someGPUs(l config.Launch) []string { return l.Devices[:min(len(l.Devices), cmp.Or(l.GPUs, 1))] }
+// possibleGPUs returns all that a replica might be given.
+func possibleGPUs(c *config.Config, l config.Launch) (gpus []string) {
+	devices := c.Capacity.Devices()
+	for _, group := range c.Capacity.Nodes {
+		for _, name := range group.Names() {
+			if l.GPUs > 0 && cmp.Or(l.Type, group.Type) == group.Type {
+				gpus = append(gpus, devices[name]...)
+			}
+		}
+	}
+	return gpus
+}
 
 func sortedEnv(env map[string]string) (pairs []string) {
 	for _, name := range slices.Sorted(maps.Keys(env)) {

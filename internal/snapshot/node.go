@@ -73,16 +73,16 @@ type reading struct {
 }
 
 // measure looks at every file, and reads those that have changed.
-func (g gauge) measure(ctx context.Context, c config.Snapshots, l config.Launch) (reading, error) {
+func (g gauge) measure(ctx context.Context, c *config.Config, l config.Launch) (reading, error) {
 	return g.read(ctx, c, l, g.digests.measure)
 }
 
 // recall takes the files to be as they last were, which confirm must then show.
-func (g gauge) recall(ctx context.Context, c config.Snapshots, l config.Launch) (reading, error) {
+func (g gauge) recall(ctx context.Context, c *config.Config, l config.Launch) (reading, error) {
 	return g.read(ctx, c, l, g.digests.recall)
 }
 
-func (g gauge) read(ctx context.Context, c config.Snapshots, l config.Launch, digest func(context.Context, string) (tree, error)) (reading, error) {
+func (g gauge) read(ctx context.Context, c *config.Config, l config.Launch, digest func(context.Context, string) (tree, error)) (reading, error) {
 	runsc, err := gvisor.Find(l.Sandbox.Runsc)
 	if err != nil {
 		return reading{}, err
@@ -92,7 +92,7 @@ func (g gauge) read(ctx context.Context, c config.Snapshots, l config.Launch, di
 		return reading{}, err
 	}
 	r := reading{specKey(l), []tree{build}}
-	maps.Copy(r.key, g.node(c.Machine, l.Devices))
+	maps.Copy(r.key, g.node(c.Snapshots.Machine, possibleGPUs(c, l)))
 	r.key["runsc"] = build.Digest
 	for _, path := range l.Sandbox.Files {
 		t, err := digest(ctx, path)

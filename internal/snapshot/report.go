@@ -111,7 +111,7 @@ func listShared(ctx context.Context, address string) ([]entry, error) {
 func (k *Keeper) keys(ctx context.Context, c *config.Config) (map[string]Key, error) {
 	keys := map[string]Key{}
 	for _, pool := range sandboxed(c) {
-		now, err := k.gauge.measure(ctx, c.Snapshots, pool.Launch)
+		now, err := k.gauge.measure(ctx, c, pool.Launch)
 		if err != nil {
 			return nil, fmt.Errorf("pool %s: %w", pool.Name, err)
 		}

@@ -167,7 +167,7 @@ func (s *start) restoreIfValid(ctx context.Context) error {
 	if s.r.Prepare {
 		read = s.gauge.measure
 	}
-	now, err := read(ctx, s.config().Snapshots, s.r.Pool.Launch)
+	now, err := read(ctx, s.config(), s.r.Pool.Launch)
 	found, ok := find(entries, now.key)
 	if !ok {
 		return whyNone(entries, s.r.Pool.Name, now.key, err)

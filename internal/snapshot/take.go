@@ -14,7 +14,7 @@ import (
 func (s *start) coldAndTake(ctx context.Context) (err error) {
 	var problem error
 	defer func() { s.endTaking(ctx, s.r.Pool.Name, problem) }()
-	before, problem := s.gauge.measure(ctx, s.config().Snapshots, s.r.Pool.Launch)
+	before, problem := s.gauge.measure(ctx, s.config(), s.r.Pool.Launch)
 	began := time.Now()
 	if err := s.cold(ctx); err != nil {
 		problem = err

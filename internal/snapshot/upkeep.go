@@ -46,7 +46,7 @@ func (k *Keeper) look(ctx context.Context) time.Duration {
 		return 0
 	}
 	for _, pool := range pools {
-		now, err := k.gauge.measure(ctx, c.Snapshots, pool.Launch)
+		now, err := k.gauge.measure(ctx, c, pool.Launch)
 		if ctx.Err() != nil {
 			return 0
 		}

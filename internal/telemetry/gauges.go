@@ -3,6 +3,7 @@ package telemetry
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/headway-gateway/headway/admission"
 	"github.com/headway-gateway/headway/internal/control"
 	"github.com/headway-gateway/headway/internal/fleet"
 	"github.com/headway-gateway/headway/internal/snapshot"
@@ -18,10 +19,12 @@ type Vitals struct {
 	PickerRequests, Envoys           int
 	EnvoyRejected, KubernetesDown    bool
 
-	Replicas  []fleet.Status
-	Tenants   []tenant.Status
-	Scaling   []control.Status
-	Snapshots *snapshot.Status
+	Replicas              []fleet.Status
+	Tenants               []tenant.Status
+	Queues                []admission.Usage
+	Admissions, Evictions int
+	Scaling               []control.Status
+	Snapshots             *snapshot.Status
 }
 
 // A collector turns one reading of the vitals into metrics.
@@ -65,6 +68,10 @@ func (r *Recorder) Watch(read func() Vitals) {
 	add("snapshot_failures_total", "Snapshots that could not be taken, or were set aside.", "pool")
 	add("snapshot_bytes", "Size of the snapshots on this machine.")
 	add("snapshot_store_down", "1 while the shared store of snapshots cannot be used.")
+	add("queue_gpus", "GPUs granted to a queue of capacity, and to those under it.", "queue")
+	add("queue_waiting_gangs", "Gangs that wait in it.", "queue")
+	add("admissions_total", "Gangs that have been started.")
+	add("evictions_total", "Gangs that have been evicted.")
 	add("tenant_in_flight_requests", "The tenant's requests that are on a replica.", "tenant")
 	add("tenant_queued_requests", "The tenant's requests in the gateway's queue.", "tenant")
 	add("tenant_tokens_total", "The tenant's tokens. Estimated where an engine gives no account.", "tenant", "kind")
@@ -128,6 +135,12 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 			counter("snapshot_failures_total", float64(p.Failures), p.Pool)
 		}
 	}
+	for _, q := range v.Queues {
+		gauge("queue_gpus", q.Used["gpu"], q.Queue)
+		gauge("queue_waiting_gangs", float64(q.Waiting), q.Queue)
+	}
+	counter("admissions_total", float64(v.Admissions))
+	counter("evictions_total", float64(v.Evictions))
 	for _, t := range v.Tenants {
 		gauge("tenant_in_flight_requests", float64(t.InFlight), t.Name)
 		gauge("tenant_queued_requests", float64(t.Queued), t.Name)

@@ -1,11 +1,10 @@
-package launch
+package child
 
 import (
 	"bytes"
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -22,21 +21,21 @@ type processInfo struct {
 	dead            bool
 }
 
-func markOf(id string) string { return "HEADWAY_REPLICA=" + id }
+const markPrefix = "HEADWAY_CHILD="
 
 func bootID() (string, error) {
 	text, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
-		return "", errors.New("launch needs Linux's /proc, to find all of a replica's processes")
+		return "", errors.New("Linux's /proc is needed, to find all of a program's processes")
 	}
 	return string(bytes.TrimSpace(text)), nil
 }
 
-func handleOf(leader processInfo, boot string) map[string]string {
-	return map[string]string{"pid": strconv.Itoa(leader.pid), "began": strconv.FormatUint(leader.began, 10), "boot": boot}
+func handleOf(leader processInfo, boot string) Handle {
+	return Handle{"pid": strconv.Itoa(leader.pid), "began": strconv.FormatUint(leader.began, 10), "boot": boot}
 }
 
-func leaderOf(handle map[string]string) (leader process, known bool) {
+func leaderOf(handle Handle) (leader process, known bool) {
 	boot, err := bootID()
 	leader.pid, _ = strconv.Atoi(handle["pid"])
 	leader.began, _ = strconv.ParseUint(handle["began"], 10, 64)
@@ -63,14 +62,14 @@ func readProcess(pid int) (_ processInfo, exists bool) {
 	return p, true
 }
 
-// treeOf finds a replica's processes in every way that works for some: a worker may have left the session,
+// treeOf finds a child's processes in every way that works for some: a worker may have left the session,
 // written its title over its environment, or lost its parent.
-func treeOf(r Record, known map[process]bool) (tree []process, _ error) {
+func treeOf(id string, h Handle, known map[process]bool) (tree []process, _ error) {
 	entries, err := os.ReadDir("/proc")
-	if err != nil && r.Handle != nil {
+	if err != nil && h != nil {
 		return nil, err
 	}
-	leader, hasSession := leaderOf(r.Handle)
+	leader, hasSession := leaderOf(h)
 	if now, exists := readProcess(leader.pid); exists && now.process != leader {
 		hasSession = false
 	}
@@ -79,7 +78,7 @@ func treeOf(r Record, known map[process]bool) (tree []process, _ error) {
 		pid, _ := strconv.Atoi(entry.Name())
 		switch p, exists := readProcess(pid); {
 		case !exists || p.dead || pid == os.Getpid():
-		case known[p.process] || hasSession && p.session == leader.pid && p.began >= leader.began || isMarked(pid, r.ID):
+		case known[p.process] || hasSession && p.session == leader.pid && p.began >= leader.began || markOn(pid) == id:
 			tree = append(tree, p.process)
 		default:
 			children[p.parent] = append(children[p.parent], p.process)
@@ -91,7 +90,12 @@ func treeOf(r Record, known map[process]bool) (tree []process, _ error) {
 	return tree, nil
 }
 
-func isMarked(pid int, id string) bool {
+func markOn(pid int) (id string) {
 	environment, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", pid)) // other users' cannot be read, and are not ours
-	return slices.Contains(strings.Split(string(environment), "\x00"), markOf(id))
+	for pair := range strings.SplitSeq(string(environment), "\x00") {
+		if id, found := strings.CutPrefix(pair, markPrefix); found {
+			return id
+		}
+	}
+	return ""
 }

@@ -1,0 +1,231 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/headway-gateway/headway/admission"
+)
+
+// These queues exist unless the file has its own of their names.
+const (
+	// DefaultQueue takes jobs that name none.
+	DefaultQueue = "default"
+	// ServingQueue takes the replicas of pools that name none. It has first call on whatever is borrowed.
+	ServingQueue = "serving"
+)
+
+// Capacity is the accelerators that launched replicas and jobs share.
+type Capacity struct {
+	Nodes []Nodes `yaml:"nodes"`
+	// Tiers are the keys of the nodes' topology, closest first. By default the one with the most domains is the closest.
+	Tiers  []string `yaml:"tiers"`
+	Queues []Queue  `yaml:"queues"`
+	Jobs   Jobs     `yaml:"jobs"`
+}
+
+// Resources are amounts by name, as for package admission.
+type Resources map[string]Amount
+
+// An Amount is a number. In the file it may have a Size's unit.
+type Amount float64
+
+// Nodes are Count alike ones. If there are several, they are called Name-0, Name-1 and so on.
+type Nodes struct {
+	Name      string            `yaml:"name"`
+	Count     int               `yaml:"count"`
+	Type      string            `yaml:"type"`
+	Resources Resources         `yaml:"resources"`
+	Topology  map[string]string `yaml:"topology"`
+	GPUMemory Size              `yaml:"gpuMemory"`
+	MIG       []string          `yaml:"mig"`
+	// Devices are their GPUs on this machine, by index or UUID. By default all nodes' are numbered in turn.
+	Devices []string `yaml:"devices"`
+}
+
+// A Queue is as for package admission.
+type Queue struct {
+	Name       string    `yaml:"name"`
+	Parent     string    `yaml:"parent"`
+	Guarantee  Resources `yaml:"guarantee"`
+	Deserved   Resources `yaml:"deserved"`
+	Capability Resources `yaml:"capability"`
+	Priority   int       `yaml:"priority"`
+	Weight     int       `yaml:"weight"`
+}
+
+// Jobs lets whoever has the admin token run commands on this machine.
+type Jobs struct {
+	Enabled bool `yaml:"enabled"`
+	// User is whom they run as. A gateway that is root needs one, even if that is to be root.
+	User string `yaml:"user"`
+}
+
+func (r Resources) plain() admission.Resources {
+	plain := admission.Resources{}
+	for name, amount := range r {
+		plain[name] = float64(amount)
+	}
+	return plain
+}
+
+// Names returns each node's.
+func (n Nodes) Names() (names []string) {
+	if n.Count <= 1 {
+		return []string{n.Name}
+	}
+	for i := range n.Count {
+		names = append(names, n.Name+"-"+strconv.Itoa(i))
+	}
+	return names
+}
+
+// NewLedger returns one with these nodes and queues, and no gangs.
+func (c Capacity) NewLedger() (*admission.Ledger, error) {
+	const servingPriority = 1000
+	options := admission.Options{Tiers: c.tiers()}
+	for _, q := range c.Queues {
+		options.Queues = append(options.Queues, admission.Queue{
+			Name: q.Name, Parent: q.Parent, Guarantee: q.Guarantee.plain(), Deserved: q.Deserved.plain(), Capability: q.Capability.plain(), Priority: q.Priority, Weight: q.Weight,
+		})
+	}
+	for _, builtIn := range []admission.Queue{{Name: DefaultQueue}, {Name: ServingQueue, Priority: servingPriority}} {
+		if !slices.ContainsFunc(c.Queues, func(q Queue) bool { return q.Name == builtIn.Name }) {
+			options.Queues = append(options.Queues, builtIn)
+		}
+	}
+	ledger, err := admission.New(options)
+	if err != nil {
+		return nil, &fieldError{field: "capacity.queues", problem: err.Error()}
+	}
+	for i, n := range c.Nodes {
+		node := admission.Node{Type: n.Type, Resources: n.Resources.plain(), GPUMemory: int64(n.GPUMemory), MIG: n.MIG, Labels: n.Topology}
+		for _, node.Name = range n.Names() {
+			if err := ledger.AddNode(node); err != nil {
+				return nil, &fieldError{field: fmt.Sprintf("capacity.nodes[%d]", i), problem: err.Error()}
+			}
+		}
+	}
+	return ledger, nil
+}
+
+func (c Capacity) tiers() []string {
+	if c.Tiers != nil {
+		return c.Tiers
+	}
+	domains := map[string]map[string]bool{}
+	for _, n := range c.Nodes {
+		for tier, domain := range n.Topology {
+			if domains[tier] == nil {
+				domains[tier] = map[string]bool{}
+			}
+			domains[tier][domain] = true
+		}
+	}
+	return slices.SortedFunc(maps.Keys(domains), func(a, b string) int { return cmp.Or(len(domains[b])-len(domains[a]), strings.Compare(a, b)) })
+}
+
+func (c *Config) checkCapacity(k *checker) {
+	const mostNodes = 1 << 19
+	s, nodes := c.Capacity, 0
+	total, devices := Resources{}, map[string]bool{}
+	k.require(len(s.Nodes) > 0 || len(s.Queues)+len(s.Tiers) == 0 && s.Jobs == Jobs{}, "capacity", "needs nodes")
+	k.require(s.Jobs.Enabled || s.Jobs.User == "", "capacity.jobs.user", "needs enabled: true")
+	k.require(!s.Jobs.Enabled || c.Role == "all", "capacity.jobs", "needs the role all")
+	tiers := s.tiers()
+	for i, n := range s.Nodes {
+		field, count := fmt.Sprintf("capacity.nodes[%d]", i), max(n.Count, 1)
+		nodes += min(count, mostNodes+1)
+		k.require(n.Name != "" && len(n.Resources) > 0, field, "needs a name and resources")
+		k.require((n.Count > 0 || !k.isWritten(field+".count") && n.Count == 0) && nodes <= mostNodes, field+".count", "must be above zero, and at most %d in all", mostNodes)
+		k.require(n.Devices == nil || len(n.Devices) == count*int(n.Resources["gpu"]), field+".devices", "must list one for each of their GPUs")
+		k.require((n.Devices == nil) == (len(devices) == 0) || n.Resources["gpu"] == 0 || total["gpu"] == 0, field, "must list devices if other nodes do, and only then")
+		for _, device := range n.Devices {
+			k.require(device != "" && !strings.Contains(device, ",") && !devices[device], field+".devices", "%q must be one GPU's index or UUID, listed once", device)
+			devices[device] = true
+		}
+		for _, tier := range slices.Sorted(maps.Keys(n.Topology)) {
+			k.require(slices.Contains(tiers, tier), field+".topology."+tier, "is not among capacity.tiers")
+		}
+		for name, amount := range n.Resources {
+			total[name] += Amount(count) * amount
+		}
+		total["gpu."+n.Type] += Amount(count) * n.Resources["gpu"]
+	}
+	s.checkQueues(k, total)
+	if k.first == nil && len(s.Nodes) > 0 {
+		_, k.first = s.NewLedger()
+	}
+}
+
+func (c Capacity) checkQueues(k *checker, total Resources) {
+	guaranteed := Resources{}
+	for i, q := range c.Queues {
+		field := fmt.Sprintf("capacity.queues[%d]", i)
+		for _, part := range []struct {
+			key string
+			Resources
+		}{{"guarantee", q.Guarantee}, {"deserved", q.Deserved}, {"capability", q.Capability}} {
+			for _, name := range slices.Sorted(maps.Keys(part.Resources)) {
+				k.require(total[name] > 0, field+"."+part.key+"."+name, "no node has that; a type's GPUs are named gpu.TYPE")
+			}
+		}
+		for _, name := range slices.Sorted(maps.Keys(q.Guarantee)) {
+			if q.Parent == "" {
+				guaranteed[name] += q.Guarantee[name]
+			}
+			k.require(max(guaranteed[name], q.Guarantee[name]) <= total[name], field+".guarantee."+name, "the guarantees come to more than the nodes have")
+		}
+	}
+}
+
+func (c Capacity) checkReplica(k *checker, p Pool, field string) {
+	l := p.Launch
+	k.require(p.Queue == "" || l.GPUs > 0, field+".queue", "needs launch.gpus")
+	k.require(l.GPUs == 0 || len(c.Nodes) > 0, field+".launch.gpus", "needs capacity.nodes, such as [{name: here, resources: {gpu: 2}}]")
+	if l.GPUs == 0 || k.first != nil {
+		return
+	}
+	gang := admission.Gang{Queue: cmp.Or(p.Queue, ServingQueue), Members: 1, Resources: admission.Resources{"gpu": float64(l.GPUs)}, GPUMemory: int64(l.GPUMemory), Types: strings.Fields(l.Type)}
+	ledger, _ := c.NewLedger() // it has been checked
+	k.noError(ledger.Submit(time.Time{}, gang), field+".launch")
+}
+
+// Devices returns each node's GPUs on this machine, by the node's name.
+func (c Capacity) Devices() map[string][]string {
+	devices, numbered := map[string][]string{}, 0
+	for _, group := range c.Nodes {
+		each := int(group.Resources["gpu"])
+		for i, name := range group.Names() {
+			for j := range each {
+				device := strconv.Itoa(numbered)
+				if numbered++; group.Devices != nil {
+					device = group.Devices[i*each+j]
+				}
+				devices[name] = append(devices[name], device)
+			}
+		}
+	}
+	return devices
+}
+
+// UnmarshalJSON takes a number, or a size as text.
+func (a *Amount) UnmarshalJSON(data []byte) (err error) {
+	if *a, err = parseAmount(strings.Trim(string(data), `"`)); err != nil {
+		return fmt.Errorf("%.50s is not a number, or a size such as 64GiB", data)
+	}
+	return nil
+}
+
+func parseAmount(text string) (Amount, error) {
+	if number, err := strconv.ParseFloat(text, 64); err == nil {
+		return Amount(number), nil
+	}
+	size, err := parseSize(text)
+	return Amount(size), err
+}

@@ -1,0 +1,150 @@
+// Package capacity keeps this machine's admission ledger, for launched replicas and jobs alike.
+package capacity
+
+import (
+	"cmp"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/headway-gateway/headway/admission"
+	"github.com/headway-gateway/headway/config"
+)
+
+// A Desk is safe for concurrent use. It grants nothing until Open, so that all that runs can be restored first.
+type Desk struct {
+	log     *slog.Logger
+	nodes   map[string]config.Nodes
+	devices map[string][]string // by node
+
+	mu     sync.Mutex
+	ledger *admission.Ledger
+	claims map[string]*Claim
+	open   bool
+	stats  Stats
+}
+
+// Stats count from the gateway's start.
+type Stats struct{ Admissions, Evictions int }
+
+// A Claim is one gang's place in the ledger.
+type Claim struct {
+	desk   *Desk
+	id     string
+	yields bool
+	// Granted gives its seats, and Evicted why it must give them up. Each does so once for each turn.
+	Granted chan []admission.Seat
+	Evicted chan string
+}
+
+// NewDesk takes valid settings.
+func NewDesk(settings config.Capacity, log *slog.Logger) (*Desk, error) {
+	ledger, err := settings.NewLedger()
+	d := &Desk{log: log, ledger: ledger, claims: map[string]*Claim{}, nodes: map[string]config.Nodes{}, devices: settings.Devices()}
+	for _, group := range settings.Nodes {
+		for _, name := range group.Names() {
+			d.nodes[name] = group
+		}
+	}
+	return d, err
+}
+
+// Open starts the granting.
+func (d *Desk) Open() { d.change(func(time.Time) { d.open = true }) }
+
+// change edits the ledger, and hands out what follows from that.
+func (d *Desk) change(edit func(now time.Time)) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	now := time.Now()
+	if edit(now); !d.open {
+		return
+	}
+	for _, action := range d.ledger.Step(now) {
+		if c := d.claims[action.Gang]; action.Seats != nil {
+			c.Granted <- action.Seats
+			d.stats.Admissions++
+		} else {
+			c.Evicted <- action.Reason
+			d.stats.Evictions++
+			d.log.Info("evicting", "gang", action.Gang, "reason", action.Reason)
+		}
+	}
+}
+
+// Claim submits a gang. With seats, it restores one that has them already.
+func (d *Desk) Claim(gang admission.Gang, seats []admission.Seat) (c *Claim, err error) {
+	d.change(func(now time.Time) {
+		if seats == nil {
+			err = d.ledger.Submit(now, gang)
+		} else {
+			err = d.ledger.Restore(now, gang, seats)
+		}
+		if err == nil {
+			c = &Claim{desk: d, id: gang.ID, yields: gang.Yields, Granted: make(chan []admission.Seat, 1), Evicted: make(chan string, 1)}
+			d.claims[gang.ID] = c
+		}
+	})
+	return c, err
+}
+
+// Release is for when all of its processes are gone. It does nothing on a nil Claim.
+func (c *Claim) Release() {
+	if c != nil {
+		c.desk.change(func(now time.Time) {
+			c.desk.ledger.Release(now, c.id)
+			delete(c.desk.claims, c.id)
+		})
+	}
+}
+
+// Requeue is Release for a gang that wants another turn.
+func (c *Claim) Requeue() {
+	c.desk.change(func(now time.Time) {
+		select {
+		case <-c.Evicted:
+		default:
+		}
+		c.desk.ledger.Requeue(now, c.id)
+	})
+}
+
+// SetLoss is as the ledger's.
+func (c *Claim) SetLoss(loss time.Duration) {
+	c.desk.mu.Lock()
+	defer c.desk.mu.Unlock()
+	c.desk.ledger.SetLoss(c.id, loss)
+}
+
+// Standing is as the ledger's.
+func (c *Claim) Standing() admission.Standing {
+	c.desk.mu.Lock()
+	defer c.desk.mu.Unlock()
+	return c.desk.ledger.Explain(time.Now(), c.id)
+}
+
+// Devices returns a seat's GPUs as CUDA knows them. One that the settings no longer have is left out.
+func (d *Desk) Devices(seat admission.Seat) (devices []string) {
+	for _, index := range seat.Devices {
+		if all := d.devices[seat.Node]; 0 <= index && index < len(all) {
+			devices = append(devices, all[index])
+		}
+	}
+	return devices
+}
+
+// Status is how the capacity is used.
+type Status struct {
+	Stats  `json:"-"`
+	Queues []admission.Usage `json:"queues"`
+}
+
+// Status leaves out the built-in queues while they are empty.
+func (d *Desk) Status() Status {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return Status{d.stats, slices.DeleteFunc(d.ledger.Usage(), func(u admission.Usage) bool {
+		return (u.Queue == config.DefaultQueue || u.Queue == config.ServingQueue) && cmp.Or(u.Running, u.Waiting, len(u.Used)) == 0
+	})}
+}

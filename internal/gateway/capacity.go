@@ -1,0 +1,33 @@
+package gateway
+
+import (
+	"context"
+	"time"
+
+	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/capacity"
+	"github.com/headway-gateway/headway/internal/jobs"
+)
+
+// restoreCapacity comes before the first apply, which enters the replicas that still run.
+func (g *Gateway) restoreCapacity(c *config.Config) (err error) {
+	if len(c.Capacity.Nodes) == 0 || c.Role != "all" {
+		return nil
+	} else if g.desk, err = capacity.NewDesk(c.Capacity, g.log); err != nil || !c.Capacity.Jobs.Enabled {
+		return err
+	}
+	if g.jobs, err = jobs.Open(jobs.Options{StateDir: c.StateDir, User: c.Capacity.Jobs.User, Desk: g.desk, Log: g.log}); err == nil {
+		g.onClose(g.jobs.Close)
+	}
+	return err
+}
+
+func (g *Gateway) openCapacity() {
+	if g.desk == nil {
+		return
+	}
+	survey := capacity.Survey{Desk: g.desk, Program: g.options.NvidiaSMI}
+	survey.Take(context.Background())
+	g.desk.Open()
+	g.every(time.Second, func() { survey.Take(context.Background()) })
+}

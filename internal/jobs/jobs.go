@@ -1,0 +1,216 @@
+// Package jobs runs batch jobs on this machine, with what the admission ledger grants. A job is on disk before it is
+// accepted, and its processes do not depend on the gateway's.
+package jobs
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/headway-gateway/headway/internal/capacity"
+	"github.com/headway-gateway/headway/internal/child"
+)
+
+const (
+	mostOpen, keptEnded = 10_000, 200
+	// mostExplained bounds the waiting jobs that a listing gives reasons for.
+	mostExplained = 200
+)
+
+// Why a call failed, where it was not for what it asked.
+var (
+	ErrNotFound = errors.New("there is no such job")
+	ErrStore    = errors.New("the job cannot be stored")
+)
+
+// A State is where a job is in its life.
+type State string
+
+// The states. The last three are final.
+const (
+	Waiting   State = "waiting"
+	Running   State = "running"
+	Stopping  State = "stopping"
+	Succeeded State = "succeeded"
+	Failed    State = "failed"
+	Cancelled State = "cancelled"
+)
+
+func (s State) isFinal() bool { return s == Succeeded || s == Failed || s == Cancelled }
+
+// Status is how things stand with a job.
+type Status struct {
+	ID      string `json:"id"`
+	Name    string `json:"name"`
+	Queue   string `json:"queue"`
+	Members int    `json:"members"`
+	State   State  `json:"state"`
+	// Reason says why it waits, stops or has ended, and Estimate when it may start.
+	Reason    string    `json:"reason,omitempty"`
+	Estimate  time.Time `json:"estimate,omitzero"`
+	Submitted time.Time `json:"submitted"`
+	Restarts  int       `json:"restarts"`
+	Evictions int       `json:"evictions"`
+	// Devices has each member's, while it runs.
+	Devices [][]string `json:"devices,omitempty"`
+}
+
+// Options are what a Runner works with.
+type Options struct {
+	StateDir string
+	// User is whom jobs run as.
+	User string
+	Desk *capacity.Desk
+	Log  *slog.Logger
+}
+
+// A Runner is safe for concurrent use.
+type Runner struct {
+	Options
+	account account
+	store   *store
+	leaving context.Context
+	leave   context.CancelFunc
+	lives   sync.WaitGroup
+
+	mu   sync.Mutex
+	jobs []*job // oldest first
+}
+
+// Open takes up the stored jobs. The desk should not be open yet.
+func Open(options Options) (_ *Runner, err error) {
+	r := &Runner{Options: options}
+	if r.account, err = findAccount(options.User); err != nil {
+		return nil, fmt.Errorf("capacity.jobs.user: %w", err)
+	}
+	var records []record
+	if r.store, records, err = openStore(options.StateDir); err != nil {
+		return nil, err
+	}
+	r.leaving, r.leave = context.WithCancel(context.Background())
+	for _, saved := range records {
+		j := r.newJob(saved)
+		if r.jobs = append(r.jobs, j); !saved.State.isFinal() {
+			j.reclaim()
+			r.lives.Go(j.live)
+		}
+	}
+	return r, nil
+}
+
+// Close leaves the jobs running, for the next gateway.
+func (r *Runner) Close() {
+	r.mu.Lock()
+	r.leave()
+	r.mu.Unlock()
+	r.lives.Wait()
+	r.store.close()
+}
+
+// Submit returns once the job is on disk.
+func (r *Runner) Submit(spec Spec) (Status, error) {
+	if err := spec.complete(); err != nil {
+		return Status{}, err
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.prune(); r.leaving.Err() != nil || len(r.jobs) >= mostOpen+keptEnded {
+		return Status{}, fmt.Errorf("the gateway is stopping, or has %d jobs that have not ended", mostOpen)
+	}
+	j := r.newJob(record{Version: recordVersion, ID: "job-" + strings.ToLower(rand.Text()[:10]), Spec: spec, State: Waiting, Submitted: time.Now().UTC()})
+	// Stored first, so that nothing is evicted for a job that is then refused.
+	err := r.store.save(j.record)
+	if err != nil {
+		err = fmt.Errorf("%w: %w", ErrStore, err)
+	} else {
+		j.claim, err = r.Desk.Claim(spec.gang(j.ID), nil)
+	}
+	if err != nil {
+		r.store.remove(j.ID)
+		return Status{}, err
+	}
+	r.jobs = append(r.jobs, j)
+	r.lives.Go(j.live)
+	return j.status(true), nil
+}
+
+// prune forgets the oldest of those that have ended.
+func (r *Runner) prune() {
+	ended := 0
+	for i, j := range slices.Backward(r.jobs) {
+		if !j.snapshot().State.isFinal() {
+			continue
+		} else if ended++; ended > keptEnded {
+			r.store.remove(j.ID)
+			r.jobs = slices.Delete(r.jobs, i, i+1)
+		}
+	}
+}
+
+// List returns all, oldest first.
+func (r *Runner) List() []Status {
+	r.mu.Lock()
+	jobs := slices.Clone(r.jobs)
+	r.mu.Unlock()
+	all, waiting := []Status{}, 0
+	for _, j := range jobs {
+		if all = append(all, j.status(waiting < mostExplained)); all[len(all)-1].State == Waiting {
+			waiting++
+		}
+	}
+	return all
+}
+
+func (r *Runner) find(id string) (*job, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if at := slices.IndexFunc(r.jobs, func(j *job) bool { return j.ID == id }); at >= 0 {
+		return r.jobs[at], nil
+	}
+	return nil, fmt.Errorf("%.100q: %w; gateway jobs list has their ids", id, ErrNotFound)
+}
+
+// StatusOf returns one job's.
+func (r *Runner) StatusOf(id string) (Status, error) {
+	j, err := r.find(id)
+	if err != nil {
+		return Status{}, err
+	}
+	return j.status(true), nil
+}
+
+// Cancel returns once that is on disk. The job's processes then get their grace.
+func (r *Runner) Cancel(id string) (Status, error) {
+	j, err := r.find(id)
+	if err != nil {
+		return Status{}, err
+	} else if err := j.update(func(saved *record) {
+		if !saved.State.isFinal() {
+			saved.State, saved.Next, saved.Reason = Stopping, Cancelled, "it was cancelled"
+		}
+	}); err != nil {
+		return Status{}, fmt.Errorf("%w: %w", ErrStore, err)
+	}
+	j.cancelled()
+	return j.status(false), nil
+}
+
+// Output returns the end of what a member has written, over all of its runs.
+func (r *Runner) Output(id string, member int) (string, error) {
+	const mostBytes = 4 << 20
+	j, err := r.find(id)
+	if err != nil {
+		return "", err
+	} else if member < 0 || member >= len(j.tasks) {
+		return "", fmt.Errorf("its members are numbered from 0 to %d", len(j.tasks)-1)
+	}
+	path := r.store.path(id, member, "log")
+	text := child.Tail(path, mostBytes)
+	return string(child.Tail(path+".1", int64(mostBytes-len(text)))) + string(text), nil
+}

@@ -1,0 +1,135 @@
+package jobs
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/headway-gateway/headway/admission"
+	"github.com/headway-gateway/headway/config"
+)
+
+// A Spec is a job as it is submitted. It is stored too, so fields may be added, and never renamed or changed.
+type Spec struct {
+	Name     string `json:"name,omitempty"`
+	Queue    string `json:"queue,omitempty"`
+	Priority int    `json:"priority,omitempty"`
+	Tasks    []Task `json:"tasks"`
+	// Resources are each member's, in every task. These fields are as in admission.Gang.
+	Resources    map[string]config.Amount `json:"resources"`
+	GPUMemory    config.Amount            `json:"gpuMemory,omitempty"`
+	MIG          string                   `json:"mig,omitempty"`
+	Types        []string                 `json:"types,omitempty"`
+	HighestTier  string                   `json:"highestTierAllowed,omitempty"`
+	Soft         bool                     `json:"soft,omitempty"`
+	SubGroupSize int                      `json:"subGroupSize,omitempty"`
+	SubGroupTier string                   `json:"subGroupTier,omitempty"`
+	Yields       bool                     `json:"yields,omitempty"`
+	Expected     Duration                 `json:"expected,omitempty"`
+	// RestartTime defaults to two minutes, and Grace, from SIGTERM to SIGKILL, to 30 s.
+	RestartTime Duration `json:"restartTime,omitempty"`
+	Grace       Duration `json:"grace,omitempty"`
+	Policies    []Policy `json:"policies,omitempty"`
+	// MaxRestarts defaults to 3.
+	MaxRestarts *int              `json:"maxRestarts,omitempty"`
+	Dir         string            `json:"dir,omitempty"`
+	Env         map[string]string `json:"env,omitempty"`
+}
+
+// A Task is members that run the same command. Members defaults to 1.
+type Task struct {
+	Name     string   `json:"name,omitempty"`
+	Members  int      `json:"members,omitempty"`
+	Command  []string `json:"command"`
+	Policies []Policy `json:"policies,omitempty"`
+}
+
+// A Policy is as admission's. When defaults to failed.
+type Policy struct {
+	When     admission.Event  `json:"when,omitempty"`
+	ExitCode int              `json:"exitCode,omitempty"`
+	Do       admission.Remedy `json:"do"`
+	After    Duration         `json:"after,omitempty"`
+}
+
+// A Duration is written as text, such as "90s".
+type Duration time.Duration
+
+// MarshalJSON implements json.Marshaler.
+func (d Duration) MarshalJSON() ([]byte, error) { return json.Marshal(time.Duration(d).String()) }
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (d *Duration) UnmarshalJSON(data []byte) error {
+	parsed, err := time.ParseDuration(strings.Trim(string(data), `"`))
+	if *d = Duration(parsed); err != nil || parsed < 0 {
+		return fmt.Errorf("%.50s is not a duration such as 90s", data)
+	}
+	return nil
+}
+
+// complete fills in the defaults, and checks what admission does not.
+func (s *Spec) complete() error {
+	const mostMembers, longestGrace = 1024, Duration(time.Hour)
+	s.Queue, s.MaxRestarts = cmp.Or(s.Queue, config.DefaultQueue), cmp.Or(s.MaxRestarts, new(3))
+	s.RestartTime, s.Grace = cmp.Or(s.RestartTime, Duration(2*time.Minute)), cmp.Or(s.Grace, Duration(30*time.Second))
+	members := 0
+	for i := range s.Tasks {
+		t := &s.Tasks[i]
+		if t.Name, t.Members = cmp.Or(t.Name, "main"), cmp.Or(t.Members, 1); cmp.Or(t.Command...) == "" || t.Members < 1 || t.Members > mostMembers {
+			return fmt.Errorf("the task %.100q needs a command, and from 1 to %d members", t.Name, mostMembers)
+		} else if members += t.Members; slices.ContainsFunc(s.Tasks[:i], func(other Task) bool { return other.Name == t.Name }) {
+			return fmt.Errorf("there are two tasks called %.100q", t.Name)
+		}
+	}
+	for name := range s.Env {
+		if name == "" || strings.Contains(name, "=") {
+			return fmt.Errorf("%.100q is not a variable's name", name)
+		}
+	}
+	switch {
+	case members == 0 || members > mostMembers:
+		return fmt.Errorf("a job needs tasks with from 1 to %d members in all", mostMembers)
+	case *s.MaxRestarts < 0 || s.Grace > longestGrace || s.RestartTime > 24*longestGrace:
+		return errors.New("maxRestarts must not be negative, grace over 1h, or restartTime over 24h")
+	case s.Dir != "" && !filepath.IsAbs(s.Dir):
+		return errors.New("dir must be an absolute path")
+	}
+	s.Name = cmp.Or(s.Name, filepath.Base(s.Tasks[0].Command[0]))
+	_, err := s.supervisor()
+	return err
+}
+
+// members returns each one's task.
+func (s *Spec) members() (tasks []Task) {
+	for _, t := range s.Tasks {
+		tasks = append(tasks, slices.Repeat([]Task{t}, t.Members)...)
+	}
+	return tasks
+}
+
+func (s *Spec) gang(id string) admission.Gang {
+	resources := admission.Resources{}
+	for name, amount := range s.Resources {
+		resources[name] = float64(amount)
+	}
+	return admission.Gang{
+		ID: id, Queue: s.Queue, Priority: s.Priority, Members: len(s.members()), Resources: resources, GPUMemory: int64(s.GPUMemory), MIG: s.MIG, Types: s.Types,
+		HighestTier: s.HighestTier, Soft: s.Soft, SubGroupSize: s.SubGroupSize, SubGroupTier: s.SubGroupTier, Yields: s.Yields,
+		RestartTime: time.Duration(s.RestartTime), Expected: time.Duration(s.Expected),
+	}
+}
+
+func (s *Spec) supervisor() (*admission.Supervisor, error) {
+	var all []admission.Policy
+	for _, t := range append([]Task{{Policies: s.Policies}}, s.Tasks...) {
+		for _, p := range t.Policies {
+			all = append(all, admission.Policy{Task: t.Name, On: cmp.Or(p.When, admission.Failed), ExitCode: p.ExitCode, Do: p.Do, After: time.Duration(p.After)})
+		}
+	}
+	return admission.NewSupervisor(all, *s.MaxRestarts)
+}

@@ -1,0 +1,116 @@
+package jobs
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/google/renameio/v2"
+
+	"github.com/headway-gateway/headway/admission"
+	"github.com/headway-gateway/headway/internal/child"
+)
+
+const recordVersion = 1
+
+// A record is a stored format: fields may be added, and never renamed or changed.
+type record struct {
+	Version   int       `json:"version"`
+	ID        string    `json:"id"`
+	Spec      Spec      `json:"spec"`
+	Submitted time.Time `json:"submitted"`
+	State     State     `json:"state"`
+	// Next is the state that follows Stopping.
+	Next      State            `json:"next,omitempty"`
+	Reason    string           `json:"reason,omitempty"`
+	Restarts  int              `json:"restarts,omitempty"`
+	Evictions int              `json:"evictions,omitempty"`
+	Seats     []admission.Seat `json:"seats,omitempty"`
+	Members   []member         `json:"members,omitempty"`
+}
+
+type member struct {
+	Handle child.Handle `json:"handle,omitempty"`
+}
+
+func (r record) wasStarted() bool {
+	return !slices.ContainsFunc(r.Members, func(m member) bool { return m.Handle == nil })
+}
+
+// A store is the folder jobs in the state folder, with one in it for each job. One gateway has it at a time.
+type store struct {
+	root string
+	lock *os.File
+}
+
+func openStore(stateDir string) (s *store, records []record, err error) {
+	s = &store{root: filepath.Join(stateDir, "jobs")}
+	if err = os.MkdirAll(s.root, 0o700); err != nil {
+		return nil, nil, err
+	} else if s.lock, err = os.Open(s.root); err != nil {
+		return nil, nil, err
+	}
+	if syscall.Flock(int(s.lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil {
+		err = fmt.Errorf("another gateway runs jobs from %s; give each its own stateDir", stateDir)
+	} else {
+		records, err = s.read()
+	}
+	if err != nil {
+		s.close()
+	}
+	return s, records, err
+}
+
+func (s *store) close() { _ = s.lock.Close() }
+
+// read returns them oldest first. It refuses one that it cannot understand, which may hold devices.
+func (s *store) read() (records []record, err error) {
+	entries, err := os.ReadDir(s.root)
+	for _, entry := range entries {
+		var r record
+		path := filepath.Join(s.root, entry.Name(), "job.json")
+		text, err := os.ReadFile(path)
+		if !entry.IsDir() || errors.Is(err, fs.ErrNotExist) { // it was never accepted
+			continue
+		} else if err != nil {
+			return nil, err
+		} else if err = json.Unmarshal(text, &r); r.Version > recordVersion {
+			return nil, fmt.Errorf("%s is of version %d, and this gateway reads up to %d", path, r.Version, recordVersion)
+		} else if err != nil || r.ID != entry.Name() || !r.isSound() {
+			return nil, fmt.Errorf("%s is damaged; stop its processes if they still run, and delete its folder", path)
+		}
+		records = append(records, r)
+	}
+	slices.SortFunc(records, func(a, b record) int { return a.Submitted.Compare(b.Submitted) })
+	return records, err
+}
+
+func (r *record) isSound() bool {
+	if r.Version != recordVersion || r.Spec.complete() != nil || len(r.Members) != len(r.Seats) {
+		return false
+	}
+	return r.State.isFinal() || r.State == Waiting || r.State == Stopping && (r.Next.isFinal() || r.Next == Waiting) ||
+		r.State == Running && len(r.Seats) == len(r.Spec.members())
+}
+
+func (s *store) save(r record) error {
+	dir := filepath.Join(s.root, r.ID)
+	text, err := json.Marshal(r)
+	if err = errors.Join(err, os.MkdirAll(dir, 0o700)); err != nil {
+		return err
+	}
+	return renameio.WriteFile(filepath.Join(dir, "job.json"), text, 0o600, renameio.WithTempDir(dir))
+}
+
+func (s *store) path(id string, member int, kind string) string {
+	return filepath.Join(s.root, id, strconv.Itoa(member)+"."+kind)
+}
+
+func (s *store) remove(id string) { _ = os.RemoveAll(filepath.Join(s.root, id)) }
