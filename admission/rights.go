@@ -11,7 +11,7 @@ const (
 	// mostEvictions is how often a gang may be evicted for fair shares or seniority.
 	mostEvictions = 5
 	// starvedAfter is when a gang may take room from later ones that borrow, whatever its queue's share.
-	starvedAfter = 36 * time.Hour
+	starvedAfter = 30 * time.Hour
 	// While gangs keep ending, room is waited for before it is taken, up to these multiples of a victim's RestartTime.
 	// Fair shares mostly come about by the order of admission alone.
 	reclaimPatience, fairPatience = 10, 300

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -76,9 +75,6 @@ func plan(command *cobra.Command, configFile, jobsFile string, restartCost time.
 	jobs, err := whatif.Read(file)
 	if err != nil {
 		return r, fmt.Errorf("%s: %w", jobsFile, err)
-	}
-	for i := range jobs {
-		jobs[i].Queue = cmp.Or(jobs[i].Queue, config.DefaultQueue)
 	}
 
 	shown := time.Now()

@@ -26,7 +26,7 @@ const markPrefix = "HEADWAY_CHILD="
 func bootID() (string, error) {
 	text, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	if err != nil {
-		return "", errors.New("Linux's /proc is needed, to find all of a program's processes")
+		return "", errors.New("finding all of a program's processes needs Linux's /proc")
 	}
 	return string(bytes.TrimSpace(text)), nil
 }

@@ -142,8 +142,8 @@ func (t *table) job(cells []string) (job Job, err error) {
 		Name: cell("name"), Queue: cell("queue"), At: number("at", 0, century, false), Duration: number("duration", 0, century, false),
 		Members: int(number("members", 1, 1<<16, true)), GPUs: number("gpus", 0.001, 64, false), Priority: int(number("priority", -1e9, 1e9, true)),
 	}
-	if job.Name == "" {
-		return job, errors.New("the job has no name")
+	if job.Name == "" || job.Queue == "" {
+		return job, errors.New("a job needs a name and a queue; remove rows of totals or units")
 	}
 	return job, err
 }

@@ -140,7 +140,7 @@ func (b *builder) gatewayCluster(name, host string, port uint16, site Site) *clu
 	c := newCluster(name, cluster.Cluster_STATIC, time.Second)
 	if !isIP(host) {
 		c.ClusterDiscoveryType = &cluster.Cluster_Type{Type: cluster.Cluster_STRICT_DNS}
-		c.DnsLookupFamily = cluster.Cluster_V4_PREFERRED //nolint:staticcheck // its successor is not in older Envoys
+		c.DnsLookupFamily = cluster.Cluster_V4_PREFERRED
 	}
 	c.LoadAssignment = assignment(name, []*endpoint.LbEndpoint{plainEndpoint(address(host, port))})
 	c.TypedExtensionProtocolOptions = b.protocol(httpOptions(true, &core.KeepaliveSettings{
