@@ -40,7 +40,7 @@ func (h Handle) Runs() bool {
 }
 
 // Stop returns nil once all that the ID's process has started is gone. The handle may be nil. It asks first, and after
-// the grace insists. It looks again each time, since they may still be forking.
+// the grace insists. What they start meanwhile is not asked, since it may be saving their work.
 func Stop(ctx context.Context, id string, h Handle, grace time.Duration) error {
 	known := map[process]bool{}
 	for began, pause := time.Now(), 5*time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
@@ -48,10 +48,11 @@ func Stop(ctx context.Context, id string, h Handle, grace time.Duration) error {
 		if err != nil || len(tree) == 0 {
 			return err
 		}
+		first := len(known) == 0
 		for _, member := range tree {
 			if time.Since(began) > grace {
 				_ = syscall.Kill(member.pid, syscall.SIGKILL) // one that is left shows in the next look
-			} else if !known[member] {
+			} else if first {
 				_ = syscall.Kill(member.pid, syscall.SIGTERM)
 			}
 			known[member] = true

@@ -32,9 +32,10 @@ type Options struct {
 // A Loop is safe for concurrent use.
 type Loop struct {
 	Options
-	mu    sync.Mutex
-	pools map[string]*pool
-	heard map[string]dispatch.Report
+	mu      sync.Mutex
+	pools   map[string]*pool
+	heard   map[string]dispatch.Report
+	removed []string // in the last step
 }
 
 // Status is how things stand with one pool.
@@ -96,7 +97,11 @@ func (l *Loop) observe(pool string, reports map[string]dispatch.Report) (sum aut
 
 // follow keeps a scaler for each pool that calls for one, and a driver for those that this gateway may change.
 func (l *Loop) follow(now time.Time, settings *config.Config) {
+	for _, name := range l.removed {
+		l.SetBlocked(name, "")
+	}
 	gone := maps.Clone(l.pools)
+	l.removed = nil
 	for _, wanted := range settings.Pools {
 		if !wanted.IsScaled() {
 			continue
@@ -123,7 +128,8 @@ func (l *Loop) follow(now time.Time, settings *config.Config) {
 	for name, p := range gone {
 		p.release()
 		delete(l.pools, name)
-		l.SetBlocked(name, "")
+		l.SetBlocked(name, "it is no longer scaled") // for those that wait
+		l.removed = append(l.removed, name)
 	}
 }
 

@@ -27,6 +27,7 @@ type rig struct {
 	use        map[string]dispatch.Use
 	offered    dispatch.Offered
 	missing    string
+	frozen     string
 	blocked    string
 	leads      bool
 	starts     int
@@ -50,7 +51,7 @@ func (r *rig) reports() (map[string]dispatch.Report, string) {
 	report := dispatch.Report{Offered: map[string]dispatch.Offered{"p": r.offered}, Replicas: map[string]dispatch.Use{}}
 	for _, m := range r.supply.Members {
 		use := r.use[m.ID]
-		use.Pool, use.Serving = "p", m.Phase == Ready
+		use.Pool, use.Serving = "p", m.Phase == Ready && m.ID != r.frozen
 		report.Replicas[m.ID] = use
 	}
 	return map[string]dispatch.Report{"g": report}, r.missing
@@ -179,8 +180,20 @@ func TestOutdatedMembersAreReplacedOneByOneWithinTheMaximum(t *testing.T) {
 		r.supply.Blocked, r.supply.Failing = "starts fail", true
 		want(t, "while starts fail", r.run(long, 0), "a, b")
 		r.supply.Blocked, r.supply.Failing = "", false
-		if want(t, "once they work", r.run(time.Minute, 0), "new1, new2"); r.mostAtOnce != most {
+		want(t, "while the first is unproved", r.run(30*time.Second, 0), "a, new1")
+		if want(t, "once they work", r.run(long, 0), "new1, new2"); r.mostAtOnce != most {
 			t.Errorf("with a maximum of %d there were %d at once", most, r.mostAtOnce)
+		}
+	}
+}
+
+func TestAMemberThatStopsServingIsNoSupply(t *testing.T) {
+	for most, members := range map[int]string{1: "a", 2: "a, new1"} {
+		r := newRig(1, most, "a")
+		r.run(time.Second, 0)
+		r.frozen = "a"
+		if want(t, "with one frozen", r.run(time.Minute, 0), members); (r.blocked != "") != (most == 1) {
+			t.Errorf("with a maximum of %d the queue heard %q", most, r.blocked)
 		}
 	}
 }

@@ -3,7 +3,6 @@ package control
 import (
 	"cmp"
 	"log/slog"
-	"maps"
 	"slices"
 	"time"
 
@@ -29,6 +28,9 @@ type pool struct {
 type phaseSince struct {
 	Phase
 	since time.Time
+	// servedAt is when it last served in that phase, and lapsed is set once that is a while ago.
+	servedAt time.Time
+	lapsed   bool
 }
 
 // A view is what the gateways say of replicas.
@@ -74,9 +76,14 @@ func (p *pool) step(now time.Time, o autoscale.Observation, v view, drainFor tim
 		o.Ready, o.Starting = p.guessSupply(now, v)
 	} else {
 		supply = p.driver.Supply()
-		p.notePhases(now, supply.Members)
-		o.Ready, o.Starting = countSupply(supply.Members, v)
+		p.notePhases(now, supply.Members, v)
+		o.Ready, o.Starting = countSupply(p.sound(supply.Members), v)
 		o.Missing = cmp.Or(o.Missing, supply.Unknown)
+		// A replacement is not growth, which the scaler would hold on to.
+		if o.Ready+o.Starting > p.status.Wanted && slices.ContainsFunc(only(supply.Members, Ready), isOutdated) {
+			o.Ready = min(o.Ready, p.status.Wanted)
+			o.Starting = p.status.Wanted - o.Ready
+		}
 	}
 	d := p.scaler.Step(now, o)
 	if d.Replicas != p.status.Wanted {
@@ -84,10 +91,12 @@ func (p *pool) step(now time.Time, o autoscale.Observation, v view, drainFor tim
 	}
 	if p.driver != nil && supply.Unknown == "" {
 		p.resize(d.Replicas, o.Queued > 0, v)
-		p.replaceOutdated(d.Replicas, v)
+		p.replaceOutdated(now, d.Replicas, v)
 		p.stopDrained(now, v, drainFor)
 		supply = p.driver.Supply()
-		o.Ready, o.Starting = countSupply(supply.Members, v)
+		if o.Ready, o.Starting = countSupply(p.sound(supply.Members), v); len(p.sound(supply.Members)) < len(supply.Members) {
+			supply.Blocked = cmp.Or(supply.Blocked, "replicas that are down or drained by hand fill replicas.max")
+		}
 	}
 
 	s := &p.status
@@ -134,22 +143,38 @@ func only(members []Member, phases ...Phase) []Member {
 
 func count(members []Member, phases ...Phase) int { return len(only(members, phases...)) }
 
-func (p *pool) notePhases(now time.Time, members []Member) {
-	before := maps.Clone(p.phases)
+func (p *pool) notePhases(now time.Time, members []Member, v view) {
+	// lapseAfter lets a proxy that has just started find its replicas.
+	const lapseAfter = 3 * time.Second
+	before := p.phases
 	p.phases = map[string]phaseSince{}
 	for _, m := range members {
-		if p.phases[m.ID] = before[m.ID]; before[m.ID].Phase == m.Phase {
-			continue
+		seen := before[m.ID]
+		if seen.Phase != m.Phase {
+			if m.Phase == Ready && seen.Phase != Draining && m.Took > 0 {
+				p.scaler.Started(m.Took)
+			}
+			seen = phaseSince{Phase: m.Phase, since: now}
 		}
-		if p.phases[m.ID] = (phaseSince{m.Phase, now}); m.Phase == Ready && before[m.ID].Phase != Draining && m.Took > 0 {
-			p.scaler.Started(m.Took)
+		if _, serves := v.of(m); serves || !v.complete && !seen.servedAt.IsZero() {
+			seen.servedAt = now
 		}
+		seen.lapsed = m.Phase == Ready && !seen.servedAt.IsZero() && now.Sub(seen.servedAt) >= lapseAfter
+		p.phases[m.ID] = seen
 	}
+}
+
+// sound leaves out members that have stopped serving, such as one that is frozen. They are no supply, but hold their place.
+func (p *pool) sound(members []Member) []Member {
+	return slices.DeleteFunc(slices.Clone(members), func(m Member) bool { return m.Phase == Ready && p.phases[m.ID].lapsed })
 }
 
 // resize takes back a member that still drains before it starts another.
 func (p *pool) resize(wanted int, urgent bool, v view) {
 	supply := p.driver.Supply()
+	if wanted > 0 { // or else they go too
+		supply.Members = p.sound(supply.Members)
+	}
 	have := count(supply.Members, Starting, Ready)
 	for _, m := range only(supply.Members, Draining) {
 		if have < wanted && !m.Outdated {
@@ -212,9 +237,13 @@ func (p *pool) retire(members []Member, v view) bool {
 }
 
 // replaceOutdated goes one at a time. The new one starts first if there is room, and then resize retires an old one.
-// While starts fail, the old ones stay.
-func (p *pool) replaceOutdated(wanted int, v view) {
+// The next waits until the new ones have proved sound, so a bad change costs one replica at most.
+func (p *pool) replaceOutdated(now time.Time, wanted int, v view) {
+	const soundAfter = time.Minute
 	supply := p.driver.Supply()
+	if slices.ContainsFunc(only(supply.Members, Ready), func(m Member) bool { return !m.Outdated && now.Sub(p.phases[m.ID].since) < soundAfter }) {
+		return
+	}
 	old := slices.DeleteFunc(only(supply.Members, Ready), func(m Member) bool { return !m.Outdated })
 	settled := count(supply.Members, Starting, Draining, Stopping) == 0 && count(supply.Members, Ready) == wanted
 	if len(old) > 0 && settled && !supply.Failing && !p.start(false) {

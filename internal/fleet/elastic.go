@@ -43,7 +43,9 @@ func (f *Fleet) elastics() map[router.Target]dispatch.Elastic {
 		}
 		for _, model := range models[pool.Name] {
 			if standbyGroup(f.config, pool.Name) == "" || !taken[model] {
-				all[router.Target{Model: model}] = e
+				own := e
+				own.Waits = e.Waits && !f.lacks(pool.Name, model)
+				all[router.Target{Model: model}] = own
 			}
 		}
 		if slices.ContainsFunc(f.backends, func(b *Backend) bool { return b.pool == pool.Name && b.offer(f.config).AnyModel }) {
@@ -51,6 +53,19 @@ func (f *Fleet) elastics() map[router.Target]dispatch.Elastic {
 		}
 	}
 	return all
+}
+
+// lacks reports whether the pool's replicas have shown that a further one would not serve the model either.
+func (f *Fleet) lacks(pool, model string) (shown bool) {
+	for _, b := range f.backends {
+		if b.pool != pool || b.removed || b.info.Kind == "" {
+			continue
+		} else if offer := b.offer(f.config); slices.Contains(offer.Models, model) || slices.Contains(offer.Adapters, model) {
+			return false
+		}
+		shown = true
+	}
+	return shown
 }
 
 // filePool returns the file's entry for a discovered pool, or the zero value.

@@ -243,6 +243,21 @@ func TestAReplicaIsParkedIfItCanSleep(t *testing.T) {
 	}
 }
 
+func TestNoRequestWaitsForWhatWillNotCome(t *testing.T) {
+	t.Parallel()
+	y := yard(t.TempDir())
+	pool, stuck := y.pool("", 1, 1), y.pool("never-listens", 1, 1)
+	stuck.Name, stuck.Models = "stuck", []string{"stuck"}
+	g := launching(pool, stuck).start(t)
+	g.awaitPhases("test", control.Ready)
+	waiting, _ := g.background(strings.Replace(chat("x"), `"m"`, `"stuck"`, 1))
+	g.awaitMetric(1, "queued_requests")
+	pool.Models = []string{"m", "unlisted"}
+	g.mustReload(func(c *config.Config) { c.Pools = []config.Pool{pool} })
+	wantError(t, await(t, "it is refused", waiting), http.StatusServiceUnavailable, "no_replica", "no longer scaled")
+	wantError(t, g.post(strings.Replace(chat("x"), `"m"`, `"unlisted"`, 1)), http.StatusServiceUnavailable, "no_replica", "unlisted")
+}
+
 func TestAFallbackServesWhileThePoolWakes(t *testing.T) {
 	t.Parallel()
 	y, spare := yard(t.TempDir()), newMock(t, call.answer)

@@ -22,6 +22,8 @@ const (
 	checkEvery = 100 * time.Millisecond
 	// soundAfter is how long a member must have served for its end not to count as a failed start.
 	soundAfter = time.Minute
+	// sleepTimeout is for falling asleep and for waking, which move the weights.
+	sleepTimeout = time.Minute
 	// hungAfter is how long one that runs may fail its probes.
 	hungAfter = 2 * time.Minute
 )
@@ -184,6 +186,7 @@ func (b *member) await(ctx context.Context) error {
 		if err := cmp.Or(b.runtime.Check(r), b.checkEvicted()); err != nil {
 			return err
 		}
+		child.TrimLog(b.store.logPath(b.poolName, b.id))
 		call, cancel := context.WithTimeout(ctx, 2*time.Second)
 		info, err := r.Client.Probe(call, engine.Info{})
 		if cancel(); err == nil {
@@ -292,7 +295,7 @@ func (b *member) watch(ctx context.Context, until control.Phase, check func() er
 }
 
 func (b *member) park(ctx context.Context) error {
-	ctx, cancel := b.withinStartTimeout(ctx)
+	ctx, cancel := context.WithTimeout(ctx, sleepTimeout)
 	defer cancel()
 	// Saved first, since waking one that is awake does no harm.
 	b.replica.Parked = true
@@ -315,10 +318,12 @@ func (b *member) sleep(ctx context.Context) error {
 	}
 	ctx, cancel := b.withinStartTimeout(ctx)
 	defer cancel()
+	waking, cancel := context.WithTimeout(ctx, sleepTimeout)
+	defer cancel()
 	r := &b.replica
-	err := r.Client.Wake(ctx)
+	err := r.Client.Wake(waking)
 	if err == nil {
-		err = cmp.Or(r.Client.Generate(ctx, r.Model), b.warmUp(ctx))
+		err = cmp.Or(r.Client.Generate(waking, r.Model), b.warmUp(ctx))
 	}
 	if err != nil {
 		b.log.Warn("a parked replica does not wake, so another is started cold", "cause", err)
@@ -339,8 +344,12 @@ func (b *member) end(cause error) {
 	b.mu.Lock()
 	outlives := b.outlives && r.Served && b.leaving.Err() != nil && b.phase != control.Stopping
 	b.phase, b.parks = control.Stopping, false
-	if failed && b.driver != nil && !b.outdated && (b.servingFrom.IsZero() || time.Since(b.servingFrom) < soundAfter) {
+	switch served := !b.servingFrom.IsZero(); {
+	case b.driver == nil || b.outdated || b.origin.Served: // it says nothing of what a start would do now
+	case failed && (!served || time.Since(b.servingFrom) < soundAfter):
 		b.driver.fail(report)
+	case !failed && served && time.Now().After(b.driver.retryAt):
+		b.driver.failures = 0
 	}
 	b.mu.Unlock()
 	if outlives {
@@ -349,6 +358,10 @@ func (b *member) end(cause error) {
 		b.log.Warn("a replica has failed", "cause", report)
 	}
 
+	if r.Served { // so that no later gateway adopts it while it dies
+		r.Served = false
+		_ = r.Save()
+	}
 	for !b.stop() {
 		if b.leaving.Err() != nil {
 			return // its record stays, for the next gateway
