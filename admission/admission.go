@@ -101,6 +101,7 @@ type Ledger struct {
 	names   names
 	flavors []*flavor
 	nodes   map[string]*node
+	size    quota // of all nodes, healthy or not
 	root    *queue
 	queues  map[string]*queue
 	leaves  []*queue

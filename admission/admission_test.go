@@ -22,6 +22,9 @@ func TestAGuaranteeIsNeverLent(t *testing.T) {
 	w.wantReason("b5", "it needs 1 gpu, and of the 3 gpu that are free, 3 gpu are guaranteed to other queues")
 	w.submit(gang("a", "A", 1, 3))
 	w.want("a b0 b1 b2 b3 b4", "")
+	if err := w.Submit(w.now, gang("never", "B", 1, 6)); !errors.Is(err, ErrNeverFits) || !strings.HasSuffix(err.Error(), "3 gpu of 8 gpu are guaranteed to other queues") {
+		t.Errorf("a gang that needs some of the guarantee got %v", err)
+	}
 }
 
 func TestWhatIsLentComesBackFromTheBorrowerAlone(t *testing.T) {
@@ -32,6 +35,28 @@ func TestWhatIsLentComesBackFromTheBorrowerAlone(t *testing.T) {
 	w.submit(gang("m", "modest", 1, 2))
 	w.submit(gang("o", "owner", 2, 2))
 	w.want("g0 m o", "g1 g2")
+}
+
+func TestAnOwnerThatComesAtTheSameMomentIsNotKeptOut(t *testing.T) {
+	w := newWorld(t, deserving(4, 4), racks(1, 1, gpus(8))...)
+	w.submit(gang("borrower", "A", 1, 8), gang("owner", "B", 1, 4))
+	w.want("owner", "")
+}
+
+func TestSiblingsMayDeserveByTypeOrInAll(t *testing.T) {
+	w := newWorld(t, Options{Queues: []Queue{
+		{Name: "typed", Deserved: Resources{"gpu.h100": 4}}, {Name: "plain", Deserved: gpus(4)}, {Name: "first", Priority: 9},
+	}}, twoTypes()[0])
+	w.many(2, gang("t", "typed", 1, 4))
+	w.submit(gang("p", "plain", 1, 4))
+	w.submit(gang("f", "first", 1, 1))
+	w.want("p t0", "t1")
+}
+
+func TestMembersThatFitOnOneNodeGoThere(t *testing.T) {
+	w := newWorld(t, Options{Tiers: []string{"rack"}}, append(racks(1, 2, gpus(1)), Node{Name: "large", Resources: gpus(4)})...)
+	w.submit(gang("pair", "q", 2, 1))
+	w.wantOn("pair", "large large")
 }
 
 func TestQuotaByType(t *testing.T) {

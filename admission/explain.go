@@ -18,8 +18,6 @@ type Standing struct {
 	Soon bool
 	// Estimate is when it may start, or zero if the end of no gang would let it.
 	Estimate time.Time
-	// Evictions counts those that it has been through.
-	Evictions int
 }
 
 // Explain changes nothing, but may take as long as a Step.
@@ -28,7 +26,7 @@ func (l *Ledger) Explain(now time.Time, id string) Standing {
 	if g == nil {
 		return Standing{}
 	}
-	s := Standing{Evictions: g.evictions}
+	var s Standing
 	switch g.state {
 	case clearing:
 		s.Soon, s.Estimate = true, now
@@ -177,11 +175,21 @@ func (l *Ledger) checkPossible(g *gang) error {
 	return problem
 }
 
+// checkCeilings is obstacle for queues that have nothing.
 func (t *trial) checkCeilings() error {
 	for dim, needs := range t.ask.charge.all() {
-		for q := t.gang.queue; q.parent != nil; q = q.parent {
-			if needs > q.capability[dim] {
-				return fmt.Errorf("it needs %s, and the queue %s has a capability of %s", t.names.show(dim, needs), q.Name, t.names.show(dim, q.capability[dim]))
+		for q, more := t.gang.queue, needs; q != nil; q = q.parent {
+			room := q.capability[dim]
+			if q == t.root {
+				room = t.size[dim]
+			}
+			switch reserved := q.reserved[dim]; {
+			case needs > room && q != t.root:
+				return fmt.Errorf("it needs %s, and the queue %s has a capability of %s", t.names.show(dim, needs), q.Name, t.names.show(dim, room))
+			case reserved > 0 && reserved+more > room:
+				return fmt.Errorf("it needs %s, and %s of %s are guaranteed to other queues", t.names.show(dim, needs), t.names.show(dim, reserved+more-needs), t.names.show(dim, room))
+			default:
+				more = max(reserved+more, q.guarantee[dim]) - max(reserved, q.guarantee[dim])
 			}
 		}
 	}

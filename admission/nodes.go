@@ -89,6 +89,10 @@ func (l *Ledger) AddNode(spec Node) error {
 	size[spareCPU], size[spareMemory] = size[cpu], size[memory]
 	f.ideal.add(spec, size, l.tiers)
 	l.count(l.nodes[spec.Name], 1)
+	for dim, amount := range size {
+		l.size[dim] += amount
+	}
+	l.size[f.dim] += size[gpu]
 	return nil
 }
 

@@ -64,7 +64,10 @@ func (t *trial) place() bool {
 // closest tries the domains under within, lowest tier first, and in each tier the tightest first.
 func (t *trial) closest(within *domain, members, highest int, try func(*domain) bool) bool {
 	highest = min(highest, within.tier)
-	lowest := min(highest, 1)
+	lowest := 0
+	if members*t.ask.cards > t.ask.flavor.mostCards && t.ask.share == one {
+		lowest = min(highest, 1)
+	}
 	if members == 1 { // it is as close to itself as can be
 		lowest, highest = within.tier, within.tier
 	}
@@ -178,10 +181,15 @@ func (t *trial) commit() {
 	}
 }
 
-// evict is for a gang that has been supposed gone.
+// evict is for a gang that has been supposed gone. One that has not started yet just waits again.
 func (l *Ledger) evict(v *gang, reason string) {
 	v.moveOut()
-	v.state, v.displaced, v.evictions = leaving, false, v.evictions+1
+	if v.displaced, v.evictions = false, v.evictions+1; v.state == clearing {
+		l.clearing, v.seats, v.blockers = without(l.clearing, v), nil, nil
+		l.enqueue(v)
+		return
+	}
+	v.state = leaving
 	l.leaving, l.actions = append(l.leaving, v), append(l.actions, Action{Gang: v.ID, Reason: reason})
 }
 

@@ -23,6 +23,8 @@ type queue struct {
 	used     quota
 	// claimed is its use, or the sum of its children's with each raised to its guarantee.
 	claimed quota
+	// reserved is that sum while nothing runs.
+	reserved quota
 	// share is up to 1 within what it deserves, and above that grows with what it borrows.
 	share float64
 
@@ -85,8 +87,14 @@ func (q *queue) read(n *names) error {
 	} else if q.Weight < 0 {
 		return fmt.Errorf("the weight %d is negative", q.Weight)
 	}
-	for dim := range q.deserved {
-		if q.deserved[dim] = max(q.deserved[dim], q.guarantee[dim]); q.deserved[dim] > q.capability[dim] {
+	var ofTypes int64
+	for dim := range slices.Backward(q.deserved[:]) {
+		if q.deserved[dim] = max(q.deserved[dim], q.guarantee[dim]); dim >= nodeDims {
+			ofTypes += q.deserved[dim]
+		} else if dim == gpu {
+			q.deserved[gpu] = max(q.deserved[gpu], ofTypes)
+		}
+		if q.deserved[dim] > q.capability[dim] {
 			return fmt.Errorf("it is promised %s, over its capability of %s", n.show(dim, q.deserved[dim]), n.show(dim, q.capability[dim]))
 		}
 	}
@@ -110,16 +118,21 @@ func (l *Ledger) settle(q *queue) error {
 	for dim, sum := range deserved {
 		if q != l.root && (q.deserved[dim] > 0 && sum > q.deserved[dim] || sum > q.capability[dim]) {
 			return fmt.Errorf("queue %s: its children deserve %s, which is more than it has", q.Name, l.names.show(dim, sum))
-		} else if q.deserved[dim] = max(q.deserved[dim], sum); sum > 0 {
-			counted = append(counted, dim)
+		} else if dim < nodeDims && sum > 0 {
+			q.deserved[dim], counted = max(q.deserved[dim], sum), append(counted, dim)
 		}
 	}
 	if counted == nil {
 		counted = []int{gpu, cpu, memory, 5, 6, 7}
 	}
 	for _, child := range q.children {
-		child.counted, child.deserves = counted, child.deserved != quota{}
+		child.counted, child.deserves = slices.Clone(counted), child.deserved != quota{}
+		// Only a queue that names a type is measured by types.
+		for dim := nodeDims; dim < queueDims && slices.Max(child.deserved[nodeDims:]) > 0; dim++ {
+			child.counted = append(child.counted, dim)
+		}
 	}
+	q.reserved = q.claimed
 	if len(q.children) == 0 && q != l.root {
 		l.leaves = append(l.leaves, q)
 	}

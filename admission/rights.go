@@ -37,7 +37,7 @@ const (
 // mayEvict judges one more victim, as things stand with those before it gone.
 func (t *trial) mayEvict(v *gang) right {
 	g := t.gang
-	if v.state != running || v.displaced || g.Meek {
+	if v.state == clearing && v.Urgent || v.displaced || g.Meek {
 		return noRight
 	}
 	// One of the two always has a turn left to use up, so evictions come to an end.

@@ -90,6 +90,9 @@ func (c Capacity) NewLedger() (*admission.Ledger, error) {
 	const servingPriority = 1000
 	options := admission.Options{Tiers: c.tiers()}
 	for _, q := range c.Queues {
+		if q.Name == ServingQueue {
+			q.Priority = cmp.Or(q.Priority, servingPriority)
+		}
 		options.Queues = append(options.Queues, admission.Queue{
 			Name: q.Name, Parent: q.Parent, Guarantee: q.Guarantee.plain(), Deserved: q.Deserved.plain(), Capability: q.Capability.plain(), Priority: q.Priority, Weight: q.Weight,
 		})
@@ -164,7 +167,6 @@ func (c *Config) checkCapacity(k *checker) {
 }
 
 func (c Capacity) checkQueues(k *checker, total Resources) {
-	guaranteed := Resources{}
 	for i, q := range c.Queues {
 		field := fmt.Sprintf("capacity.queues[%d]", i)
 		for _, part := range []struct {
@@ -176,12 +178,19 @@ func (c Capacity) checkQueues(k *checker, total Resources) {
 			}
 		}
 		for _, name := range slices.Sorted(maps.Keys(q.Guarantee)) {
-			if q.Parent == "" {
-				guaranteed[name] += q.Guarantee[name]
-			}
-			k.require(max(guaranteed[name], q.Guarantee[name]) <= total[name], field+".guarantee."+name, "the guarantees come to more than the nodes have")
+			k.require(c.guaranteedUnder("", name, len(c.Queues)) <= total[name], field+".guarantee."+name, "the guarantees come to more than the nodes have")
 		}
 	}
+}
+
+// guaranteedUnder goes at most that deep, since the names have not been checked yet.
+func (c Capacity) guaranteedUnder(parent, resource string, depth int) (sum Amount) {
+	for _, q := range c.Queues {
+		if q.Parent == parent && q.Name != "" && q.Name != parent && depth > 0 {
+			sum += max(q.Guarantee[resource], c.guaranteedUnder(q.Name, resource, depth-1))
+		}
+	}
+	return sum
 }
 
 func (c Capacity) checkReplica(k *checker, p Pool, field string) {

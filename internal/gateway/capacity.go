@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/headway-gateway/headway/config"
@@ -13,6 +14,8 @@ import (
 func (g *Gateway) restoreCapacity(c *config.Config) (err error) {
 	if len(c.Capacity.Nodes) == 0 || c.Role != "all" {
 		return nil
+	} else if !c.Capacity.Jobs.Enabled && jobs.AnyRuns(c.StateDir) {
+		return fmt.Errorf("jobs of %s may still hold GPUs; keep capacity.jobs.enabled until they have ended or been cancelled", c.StateDir)
 	} else if g.desk, err = capacity.NewDesk(c.Capacity, g.log); err != nil || !c.Capacity.Jobs.Enabled {
 		return err
 	}

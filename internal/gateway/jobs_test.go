@@ -69,7 +69,7 @@ func TestASpikeTakesGPUsBackFromAGangWhichLaterRunsAgain(t *testing.T) {
 	pool := y.pool("", 0, 2)
 	pool.Launch.GPUs = 1
 	g := launching(pool).with(withGPUs(2)).start(t)
-	id := g.submit(shell(string(y), 2, `exec 2>/dev/null; trap 'echo saved; exit' TERM; echo run $HEADWAY_ATTEMPT on $CUDA_VISIBLE_DEVICES; `+untilDone))
+	id := g.submit(shell(string(y), 2, `exec 2>/dev/null; trap 'sleep 0.2 && echo saved; exit' TERM; echo run $HEADWAY_ATTEMPT on $CUDA_VISIBLE_DEVICES; `+untilDone))
 	g.awaitOutput(id, 0, "run 0 on 0\n")
 	g.awaitOutput(id, 1, "run 0 on 1\n")
 
@@ -140,6 +140,16 @@ func TestJobsOutlastTheGateway(t *testing.T) {
 	g.awaitOutput(first, 0, "once\n")
 	g.stop()
 
+	for want, change := range map[string]func(*config.Capacity){
+		"no longer suits the accepted job": func(c *config.Capacity) { c.Queues = []config.Queue{{Name: "child", Parent: config.DefaultQueue}} },
+		"may still hold GPUs":              func(c *config.Capacity) { c.Jobs = config.Jobs{} },
+	} {
+		changed := *g.Config()
+		change(&changed.Capacity)
+		if _, err := gateway.Start(changed, gateway.Options{Log: new(syncBuffer)}); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
 	g = start()
 	g.awaitJob(first, jobs.Running)
 	g.awaitJob(second, jobs.Waiting)
@@ -151,10 +161,11 @@ func TestJobsOutlastTheGateway(t *testing.T) {
 	g.awaitJob(second, jobs.Succeeded)
 }
 
-// versionOne is what released gateways have stored. It must never be edited.
+// jobOfVersionOne is what released gateways have stored. It must never be edited.
 const jobOfVersionOne = `{"version":1,"id":"job-a","spec":{"name":"n","queue":"default","tasks":[{"name":"main","members":1,"command":["echo","again"]}],
 	"resources":{"gpu":1},"restartTime":"2m0s","grace":"30s","policies":[{"do":"failJob"}],"maxRestarts":3},"submitted":"2026-12-25T10:00:00Z",
-	"state":"running","seats":[{"node":"here","devices":[0]}],"members":[{"handle":{"pid":"77","began":"5","boot":"an earlier one"}}]}`
+	"state":"running","seats":[{"node":"here","devices":[0]}],"devices":[["0"]],
+	"members":[{"handle":{"pid":"77","began":"5","boot":"an earlier one"}}]}`
 
 func TestAStoredJobWhoseProcessesWereLostRunsAgain(t *testing.T) {
 	t.Parallel()

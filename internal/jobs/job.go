@@ -22,7 +22,7 @@ type job struct {
 	spec  Spec
 	tasks []Task // by member
 	log   *slog.Logger
-	claim *capacity.Claim // nil if the ledger has refused it; set before live
+	claim *capacity.Claim // set before live
 	// wanted ends when it is cancelled, or the gateway stops.
 	wanted    context.Context
 	cancelled context.CancelFunc
@@ -68,19 +68,46 @@ func (j *job) stopFor(next State, reason string) {
 	})
 }
 
-// reclaim enters a stored job in the ledger, whose nodes and queues may have changed.
-func (j *job) reclaim() {
+// reclaim enters a stored job in the ledger, whose nodes and queues may have changed. It reports whether the job has
+// kept whatever seats it had.
+func (j *job) reclaim() (kept bool, err error) {
 	saved := j.snapshot()
-	var err error
-	if j.claim, err = j.Desk.Claim(j.spec.gang(j.ID), saved.Seats); err != nil && saved.Seats != nil {
-		j.stopFor(Waiting, "after the gateway's restart, "+err.Error())
-		j.claim, err = j.Desk.Claim(j.spec.gang(j.ID), nil)
-		j.stopMembers(func(int) bool { return true }) // before anything is granted on its devices
-		_ = j.update(func(r *record) { r.State, r.Seats, r.Members = r.Next, nil, nil })
+	if slices.EqualFunc(j.devicesOf(saved.Seats), saved.Devices, slices.Equal) {
+		if j.claim, err = j.Desk.Claim(j.spec.gang(j.ID), saved.Seats); err == nil {
+			return true, nil
+		}
 	}
-	if err != nil {
-		j.stopFor(Failed, "after the gateway's restart, "+err.Error())
+	j.claim, err = j.Desk.Claim(j.spec.gang(j.ID), nil)
+	return false, err
+}
+
+// unseat is for a job whose seats are gone. It must be done before anything is granted.
+func (j *job) unseat() {
+	next := Succeeded
+	for i, m := range j.snapshot().Members {
+		if m.Handle.Runs() || j.exitOf(i) != 0 {
+			next = Waiting
+		}
 	}
+	j.stopFor(next, "capacity changed while it ran")
+	j.stopMembers(func(int) bool { return true })
+	j.settle()
+}
+
+func (j *job) devicesOf(seats []admission.Seat) (devices [][]string) {
+	for _, seat := range seats {
+		devices = append(devices, j.Desk.Devices(seat))
+	}
+	return devices
+}
+
+// settle is for when its processes are gone.
+func (j *job) settle() {
+	_ = j.update(func(r *record) { // it is logged
+		if r.State, r.Seats, r.Devices, r.Members = r.Next, nil, nil, nil; r.State.isFinal() {
+			r.Ended = time.Now().UTC()
+		}
+	})
 }
 
 func (j *job) live() {
@@ -106,7 +133,7 @@ func (j *job) wait() {
 	case seats := <-j.claim.Granted:
 		err := j.update(func(r *record) {
 			if r.State == Waiting {
-				r.State, r.Reason, r.Seats, r.Members = Running, "", seats, make([]member, len(seats))
+				r.State, r.Reason, r.Seats, r.Devices, r.Members = Running, "", seats, j.devicesOf(seats), make([]member, len(seats))
 			}
 		})
 		if err != nil {
@@ -119,8 +146,7 @@ func (j *job) stop() {
 	if !j.stopMembers(func(int) bool { return true }) {
 		return
 	}
-	_ = j.update(func(r *record) { r.State, r.Seats, r.Members = r.Next, nil, nil }) // it is logged
-	if j.snapshot().State == Waiting {
+	if j.settle(); j.snapshot().State == Waiting {
 		j.claim.Requeue()
 	}
 }
@@ -228,10 +254,7 @@ func (j *job) status(explain bool) Status {
 	r := j.snapshot()
 	s := Status{
 		ID: j.ID, Name: j.spec.Name, Queue: j.spec.Queue, Members: len(j.tasks), State: r.State, Reason: r.Reason,
-		Submitted: r.Submitted, Restarts: r.Restarts, Evictions: r.Evictions,
-	}
-	for _, seat := range r.Seats {
-		s.Devices = append(s.Devices, j.Desk.Devices(seat))
+		Submitted: r.Submitted, Restarts: r.Restarts, Evictions: r.Evictions, Devices: r.Devices,
 	}
 	if r.State == Waiting && explain {
 		standing := j.claim.Standing()

@@ -94,12 +94,24 @@ func Open(options Options) (_ *Runner, err error) {
 		return nil, err
 	}
 	r.leaving, r.leave = context.WithCancel(context.Background())
+	var unseated []*job
 	for _, saved := range records {
 		j := r.newJob(saved)
-		if r.jobs = append(r.jobs, j); !saved.State.isFinal() {
-			j.reclaim()
-			r.lives.Go(j.live)
+		if r.jobs = append(r.jobs, j); saved.State.isFinal() {
+			continue
+		} else if kept, err := j.reclaim(); err != nil {
+			r.Close()
+			return nil, fmt.Errorf("capacity no longer suits the accepted job %s: %w; put it back as it was, and cancel the job first", j.ID, err)
+		} else if !kept {
+			unseated = append(unseated, j)
 		}
+	}
+	for _, j := range unseated {
+		r.lives.Go(j.unseat)
+	}
+	r.lives.Wait()
+	for _, j := range r.jobs {
+		r.lives.Go(j.live)
 	}
 	return r, nil
 }
@@ -140,16 +152,13 @@ func (r *Runner) Submit(spec Spec) (Status, error) {
 	return j.status(true), nil
 }
 
-// prune forgets the oldest of those that have ended.
+// prune forgets those that ended longest ago.
 func (r *Runner) prune() {
-	ended := 0
-	for i, j := range slices.Backward(r.jobs) {
-		if !j.snapshot().State.isFinal() {
-			continue
-		} else if ended++; ended > keptEnded {
-			r.store.remove(j.ID)
-			r.jobs = slices.Delete(r.jobs, i, i+1)
-		}
+	ended := slices.DeleteFunc(slices.Clone(r.jobs), func(j *job) bool { return !j.snapshot().State.isFinal() })
+	slices.SortFunc(ended, func(a, b *job) int { return b.snapshot().Ended.Compare(a.snapshot().Ended) })
+	for _, old := range ended[min(len(ended), keptEnded):] {
+		r.store.remove(old.ID)
+		r.jobs = slices.DeleteFunc(r.jobs, func(j *job) bool { return j == old })
 	}
 }
 

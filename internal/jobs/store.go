@@ -33,7 +33,10 @@ type record struct {
 	Restarts  int              `json:"restarts,omitempty"`
 	Evictions int              `json:"evictions,omitempty"`
 	Seats     []admission.Seat `json:"seats,omitempty"`
-	Members   []member         `json:"members,omitempty"`
+	// Devices are the seats' GPUs as CUDA knows them.
+	Devices [][]string `json:"devices,omitempty"`
+	Ended   time.Time  `json:"ended,omitzero"`
+	Members []member   `json:"members,omitempty"`
 }
 
 type member struct {
@@ -66,6 +69,12 @@ func openStore(stateDir string) (s *store, records []record, err error) {
 		s.close()
 	}
 	return s, records, err
+}
+
+// AnyRuns reports whether the state folder has a job that may hold devices.
+func AnyRuns(stateDir string) bool {
+	records, _ := (&store{root: filepath.Join(stateDir, "jobs")}).read()
+	return slices.ContainsFunc(records, func(r record) bool { return r.Seats != nil })
 }
 
 func (s *store) close() { _ = s.lock.Close() }
