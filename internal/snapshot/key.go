@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,8 +27,13 @@ const filePrefix = "file:"
 // specKey is the part that the configuration decides. What may be secret appears only as a digest.
 func specKey(l config.Launch) Key {
 	flags := sandboxSpec(l, make([]string, l.GPUs)).Flags()
+	command := slices.Clone(l.Command)
+	// PATH decides what a bare name runs. A program that is not found fails the start.
+	if path, err := exec.LookPath(command[0]); err == nil {
+		command[0] = path
+	}
 	return Key{
-		"command": digestOf(l.Command), "env": digestOf(append([]string{}, sortedEnv(l.Env)...)), "warmUp": digestOf(append([]string{}, l.WarmUp...)),
+		"command": digestOf(command), "env": digestOf(append([]string{}, sortedEnv(l.Env)...)), "warmUp": digestOf(append([]string{}, l.WarmUp...)),
 		"gpus": strconv.Itoa(l.GPUs), "platform": strings.TrimPrefix(flags[0], "--platform="), "flags": strings.Join(flags[1:], " "),
 	}
 }

@@ -71,6 +71,16 @@ func TestEachPartOfTheKeyForcesAColdStart(t *testing.T) {
 	}
 }
 
+func TestAnotherProgramOfTheSameNameForcesAColdStart(t *testing.T) {
+	r := newRig(t)
+	write(t, r.dir+"/root/next/engine", "#!/bin/sh\n")
+	r.launch().Command[0] = "engine"
+	t.Setenv("PATH", r.dir+"/root")
+	r.prepare()
+	t.Setenv("PATH", r.dir+"/root/next")
+	r.expectCold("command")
+}
+
 func TestAnIdenticalCopyOfTheModelKeepsTheSnapshot(t *testing.T) {
 	r := newRig(t)
 	r.prepare()
