@@ -1,11 +1,7 @@
 package config
 
 import (
-	"crypto/tls"
-	"crypto/x509"
-	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
 )
@@ -16,19 +12,13 @@ type Envoy struct {
 	Listen      string `yaml:"listen"`
 	ProxyListen string `yaml:"proxyListen"`
 	// Token, or a certificate from TLS.ClientCAFile, is needed unless Listen is on loopback.
-	Token string   `yaml:"token"`
-	TLS   EnvoyTLS `yaml:"tls"`
+	Token string `yaml:"token"`
+	// TLS replaces the self-signed certificate.
+	TLS MutualTLS `yaml:"tls"`
 	// AnonymousPicker lets whoever can connect use the picker, but not xDS.
 	AnonymousPicker bool `yaml:"anonymousPicker"`
 	// Fallbacks is how many further replicas are named to a proxy that this gateway does not configure.
 	Fallbacks int `yaml:"fallbacks"`
-}
-
-// EnvoyTLS replaces the self-signed certificate of envoy.listen, and ends cleartext there.
-type EnvoyTLS struct {
-	CertFile     string `yaml:"certFile"`
-	KeyFile      string `yaml:"keyFile"`
-	ClientCAFile string `yaml:"clientCAFile"`
 }
 
 func (c *Config) checkEnvoy(k *checker) {
@@ -39,32 +29,16 @@ func (c *Config) checkEnvoy(k *checker) {
 	}
 	k.require(isHostPort(e.Listen), "envoy.listen", "%q is not an address such as 127.0.0.1:18000", e.Listen)
 	k.require(e.Listen != c.Listen && e.Listen != c.Admin || strings.HasSuffix(e.Listen, ":0"), "envoy.listen", "must differ from listen and admin")
-	host, _, _ := net.SplitHostPort(e.Listen)
-	address, _ := netip.ParseAddr(host)
-	k.require(host == "localhost" || address.IsLoopback() || e.Token != "" || e.TLS.ClientCAFile != "" || e.AnonymousPicker,
+	k.require(isLoopback(e.Listen) || e.Token != "" || e.TLS.ClientCAFile != "" || e.AnonymousPicker,
 		"envoy.listen", "off loopback it needs envoy.token or envoy.tls.clientCAFile, or else envoy.anonymousPicker")
 
 	proxy, err := netip.ParseAddrPort(e.ProxyListen)
 	k.require(err == nil && proxy.Port() > 0, "envoy.proxyListen", "%q is not an IP address and port such as 0.0.0.0:10000", e.ProxyListen)
 	k.require(!slices.Contains([]string{c.Listen, c.Admin, e.Listen}, e.ProxyListen), "envoy.proxyListen", "must differ from listen, admin and envoy.listen")
-	const shortestToken, mostFallbacks = 16, 2
+	const mostFallbacks = 2
 	k.require(e.Token == "" || len(e.Token) >= shortestToken && !strings.ContainsFunc(e.Token, func(r rune) bool { return r <= ' ' || r > '~' || r == '%' }), // Envoy may read it as a format
 		"envoy.token", "must have at least %d printable ASCII characters, and no space or %%", shortestToken)
 	k.require(0 <= e.Fallbacks && e.Fallbacks <= mostFallbacks, "envoy.fallbacks", "must be from 0 to %d", mostFallbacks)
 
-	if e.TLS != (EnvoyTLS{}) {
-		checkKeyPair(k, "envoy.tls", e.TLS.CertFile, e.TLS.KeyFile)
-	}
-	if e.TLS.ClientCAFile != "" {
-		pem, err := os.ReadFile(e.TLS.ClientCAFile)
-		k.noError(err, "envoy.tls.clientCAFile")
-		k.require(x509.NewCertPool().AppendCertsFromPEM(pem), "envoy.tls.clientCAFile", "holds no PEM certificate")
-	}
-}
-
-func checkKeyPair(k *checker, field, certFile, keyFile string) {
-	k.require(certFile != "" && keyFile != "", field, "needs both certFile and keyFile")
-	if _, err := tls.LoadX509KeyPair(certFile, keyFile); err != nil {
-		k.require(false, field, "%s", strings.TrimPrefix(err.Error(), "tls: "))
-	}
+	e.TLS.check(k, "envoy.tls")
 }

@@ -65,7 +65,7 @@ type Identity struct {
 }
 
 // LoadIdentity reads the files. Without any it makes a certificate, since Gateways expect a picker to have one.
-func LoadIdentity(files config.EnvoyTLS) (*Identity, error) {
+func LoadIdentity(files config.MutualTLS) (*Identity, error) {
 	load := func() (tls.Certificate, error) { return tls.LoadX509KeyPair(files.CertFile, files.KeyFile) }
 	if files.CertFile == "" {
 		load = selfSign

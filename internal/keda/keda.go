@@ -58,7 +58,7 @@ func Start(listener net.Listener, o Options) (stop func()) {
 }
 
 // loadTLS is called for each connection, so renewed files need no reload.
-func loadTLS(files config.KEDATLS) (*tls.Config, error) {
+func loadTLS(files config.MutualTLS) (*tls.Config, error) {
 	certificate, err := tls.LoadX509KeyPair(files.CertFile, files.KeyFile)
 	settings := &tls.Config{Certificates: []tls.Certificate{certificate}}
 	if err != nil || files.ClientCAFile == "" {

@@ -127,7 +127,7 @@ func TestACallerNeedsTheTokenOrACertificate(t *testing.T) {
 	must(t, os.WriteFile(path, both, 0o600))
 	roots.AppendCertsFromPEM(both)
 
-	r := serve(t, config.KEDA{Token: token, TLS: config.KEDATLS{CertFile: path, KeyFile: path, ClientCAFile: path}})
+	r := serve(t, config.KEDA{Token: token, TLS: config.MutualTLS{CertFile: path, KeyFile: path, ClientCAFile: path}})
 	stranger := r.dial(t, credentials.NewTLS(&tls.Config{RootCAs: roots}))
 	expect(t, stranger, ref("pool", "chat"), codes.Unauthenticated)
 	expect(t, stranger, ref("pool", "chat", "token", token+"!"), codes.Unauthenticated)
