@@ -27,6 +27,8 @@ type Capacity struct {
 	Tiers  []string `yaml:"tiers"`
 	Queues []Queue  `yaml:"queues"`
 	Jobs   Jobs     `yaml:"jobs"`
+	// Cluster stands in the place of Nodes. Tiers are then labels of its nodes.
+	Cluster Cluster `yaml:"cluster"`
 }
 
 // Resources are amounts by name, as for package admission.
@@ -85,8 +87,8 @@ func (n Nodes) Names() (names []string) {
 	return names
 }
 
-// NewLedger returns one with these nodes and queues, and no gangs.
-func (c Capacity) NewLedger() (*admission.Ledger, error) {
+// LedgerOptions returns the tiers and the queues, with the built-in ones.
+func (c Capacity) LedgerOptions() admission.Options {
 	const servingPriority = 1000
 	options := admission.Options{Tiers: c.tiers()}
 	for _, q := range c.Queues {
@@ -102,7 +104,12 @@ func (c Capacity) NewLedger() (*admission.Ledger, error) {
 			options.Queues = append(options.Queues, builtIn)
 		}
 	}
-	ledger, err := admission.New(options)
+	return options
+}
+
+// NewLedger returns one with these nodes and queues, and no gangs.
+func (c Capacity) NewLedger() (*admission.Ledger, error) {
+	ledger, err := admission.New(c.LedgerOptions())
 	if err != nil {
 		return nil, &fieldError{field: "capacity.queues", problem: err.Error()}
 	}
@@ -137,7 +144,13 @@ func (c *Config) checkCapacity(k *checker) {
 	const mostNodes = 1 << 19
 	s, nodes := c.Capacity, 0
 	total, devices := Resources{}, map[string]bool{}
-	k.require(len(s.Nodes) > 0 || len(s.Queues)+len(s.Tiers) == 0 && s.Jobs == Jobs{}, "capacity", "needs nodes")
+	if c.checkCluster(k); s.Cluster.Admitter != "" {
+		if k.first == nil {
+			_, k.first = s.NewLedger()
+		}
+		return
+	}
+	k.require(len(s.Nodes) > 0 || len(s.Queues)+len(s.Tiers) == 0 && s.Jobs == Jobs{}, "capacity", "needs nodes, or cluster")
 	k.require(s.Jobs.Enabled || s.Jobs.User == "", "capacity.jobs.user", "needs enabled: true")
 	k.require(!s.Jobs.Enabled || c.Role == "all", "capacity.jobs", "needs the role all")
 	tiers := s.tiers()

@@ -47,7 +47,7 @@ type Pods struct {
 
 // UsesKubernetes reports whether anything in c needs a cluster.
 func (c *Config) UsesKubernetes() bool {
-	return c.Kubernetes.PickerService != "" || c.Kubernetes.Gateway.ControllerName != "" ||
+	return c.Kubernetes.PickerService != "" || c.Kubernetes.Gateway.ControllerName != "" || c.Capacity.Cluster.Admits() ||
 		slices.ContainsFunc(c.Pools, func(p Pool) bool { return p.Pods.InferencePool+p.Pods.Selector != "" })
 }
 
@@ -60,7 +60,7 @@ func (c *Config) checkKubernetes(k *checker) {
 	s, defaults := c.Kubernetes, Default().Kubernetes
 	k.require(c.Role == "all" || c.Role == "proxy" || c.Role == "control", "role", "must be all, proxy or control")
 	k.require(c.Role != "control" || c.UsesKubernetes(), "role", "control has nothing to do without Kubernetes")
-	k.require(c.UsesKubernetes() || reflect.DeepEqual(s, defaults), "kubernetes", "needs pickerService, gateway.controllerName, or a pool with pods")
+	k.require(c.UsesKubernetes() || reflect.DeepEqual(s, defaults), "kubernetes", "needs pickerService, gateway.controllerName, a pool with pods, or capacity.cluster")
 	checkName(k, "kubernetes.namespace", s.Namespace, validation.IsDNS1123Label)
 	for i, namespace := range s.Watch {
 		field := fmt.Sprintf("kubernetes.watch[%d]", i)
