@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// Resources are amounts by name: "gpu" in cards, "cpu" in cores, "memory" in bytes, and up to three others.
+// Resources are amounts by name: "gpu" in cards, "cpu" in cores, "memory" in bytes, and up to seven others.
 // A queue may also name "gpu.TYPE".
 type Resources map[string]float64
 
@@ -32,11 +32,14 @@ type Queue struct {
 	Guarantee, Deserved, Capability Resources
 	// Of what siblings borrow, a higher Priority has first call, and equals share by Weight. Zero counts as 1.
 	Priority, Weight int
+	// Shielded keeps other queues from evicting its gangs. These evict none of their own queue with SparesOwn, and none
+	// of another with SparesOthers.
+	Shielded, SparesOwn, SparesOthers bool
 }
 
 // A Node is one machine.
 type Node struct {
-	// Type names its accelerators. Nodes of one type have the same GPUMemory and MIG.
+	// Type names its accelerators. Nodes of one type have the same GPUMemory, MIG and Slices.
 	Name, Type string
 	// Resources are what it has.
 	Resources Resources
@@ -44,6 +47,8 @@ type Node struct {
 	GPUMemory int64
 	// MIG, if set, lists the profiles that a part of a card is rounded up to, such as "1g.10gb".
 	MIG []string
+	// Slices, if above 1, is how many take turns at each card. Each GPU that a member asks for is then one such turn.
+	Slices int
 	// Labels place it in the tiers.
 	Labels map[string]string
 }
@@ -62,6 +67,9 @@ type Gang struct {
 	MIG       string
 	// Types, unless empty, are those that will do, best first. All members get the same.
 	Types []string
+	// Only, if set, limits the nodes. Apart puts no two members on the same.
+	Only  *Filter
+	Apart bool
 	// All members lie in one domain of HighestTier or lower, if that is set. Soft lets them spread when they must.
 	HighestTier string
 	Soft        bool
@@ -74,6 +82,17 @@ type Gang struct {
 	Urgent, Meek bool
 	// RestartTime is what an eviction sets it back. Expected is how long it will run, if known, and serves only estimates.
 	RestartTime, Expected time.Duration
+	// Arrival and Evictions let a caller that releases a gang and adds it again keep its place, and its count. Either
+	// each gang has an Arrival of its own, or none has one.
+	Arrival   uint64
+	Evictions int
+}
+
+// A Filter says which nodes a gang may use. Once its answer for a node has changed, SetTaken must be called for that.
+type Filter struct {
+	// Key is the same only for filters that give the same answers.
+	Key    string
+	Allows func(node string) bool
 }
 
 // A Seat is where one member runs.
@@ -148,9 +167,22 @@ func (l *Ledger) Submit(now time.Time, spec Gang) error {
 
 // Restore adds a gang that already runs, as after the caller's restart. It fails if the seats or the quota are not free.
 func (l *Ledger) Restore(now time.Time, spec Gang, seats []Seat) error {
+	return l.enter(now, spec, seats, false)
+}
+
+// Adopt is Restore for a gang of which only each member's node is known, and which runs on whatever its quota is now.
+func (l *Ledger) Adopt(now time.Time, spec Gang, nodes []string) error {
+	seats := make([]Seat, len(nodes))
+	for i, name := range nodes {
+		seats[i].Node = name
+	}
+	return l.enter(now, spec, seats, true)
+}
+
+func (l *Ledger) enter(now time.Time, spec Gang, seats []Seat, adopted bool) error {
 	g, err := l.newGang(spec)
 	if err == nil {
-		err = l.reseat(g, seats)
+		err = l.reseat(g, seats, adopted)
 	}
 	if err == nil {
 		l.gangs[g.ID], g.state, g.since, g.turn = g, running, now, l.next()
@@ -184,6 +216,22 @@ func (l *Ledger) Requeue(now time.Time, id string) {
 func (l *Ledger) SetLoss(id string, loss time.Duration) {
 	if g := l.gangs[id]; g != nil {
 		g.loss = loss
+	}
+}
+
+// Protect keeps a gang that runs from being evicted, or ends that.
+func (l *Ledger) Protect(id string, protected bool) {
+	if g := l.gangs[id]; g != nil {
+		g.protected = protected
+	}
+}
+
+// Evict is for a gang that the caller is stopping of its own accord. Its room may be promised to others from now on.
+func (l *Ledger) Evict(id string) {
+	if g := l.gangs[id]; g != nil && g.state == running {
+		g.occupy(-1)
+		g.moveOut()
+		g.state, l.leaving = leaving, append(l.leaving, g)
 	}
 }
 

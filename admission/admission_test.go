@@ -173,7 +173,7 @@ func TestABlockedGangHasAnEstimateAndOthersBackfill(t *testing.T) {
 	w := newWorld(t, Options{}, racks(1, 2, gpus(8))...)
 	w.submit(with(gang("running", "q", 1, 8), func(g *Gang) { g.Expected = time.Hour }), gang("blocked", "q", 2, 8), gang("backfill", "q", 1, 8))
 	w.pass(time.Minute)
-	if w.want("backfill running", ""); w.Explain(w.now, "blocked").Estimate != time.Unix(3600, 0) {
+	if w.want("backfill running", ""); w.Estimate(w.now, "blocked") != time.Unix(3600, 0) {
 		t.Errorf("it stands as %+v", w.Explain(w.now, "blocked"))
 	}
 	w.end("running")

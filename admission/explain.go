@@ -16,8 +16,6 @@ type Standing struct {
 	Reason string
 	// Soon is set if it has its seats, and waits only for others to stop.
 	Soon bool
-	// Estimate is when it may start, or zero if the end of no gang would let it.
-	Estimate time.Time
 }
 
 // Explain changes nothing, but may take as long as a Step.
@@ -29,16 +27,13 @@ func (l *Ledger) Explain(now time.Time, id string) Standing {
 	var s Standing
 	switch g.state {
 	case clearing:
-		s.Soon, s.Estimate = true, now
+		s.Soon = true
 		s.Reason = fmt.Sprintf("its room is held for it while %d evicted gangs stop", len(g.blockers))
 	case waiting:
 		var reasons []string
 		for _, a := range l.asksOf(g) {
 			t := trial{Ledger: l, now: now, gang: g, ask: a}
 			reasons = append(reasons, t.obstacle())
-			if at := t.estimate(); !at.IsZero() && (s.Estimate.IsZero() || at.Before(s.Estimate)) {
-				s.Estimate = at
-			}
 		}
 		s.Reason = strings.Join(slices.Compact(reasons), "; ")
 		if ahead := slices.Index(g.line.gangs, g); ahead > 0 {
@@ -47,6 +42,23 @@ func (l *Ledger) Explain(now time.Time, id string) Standing {
 	case running, leaving:
 	}
 	return s
+}
+
+// Estimate returns when a gang may start, or zero if it runs or the end of no other would let it. It looks at all that run.
+func (l *Ledger) Estimate(now time.Time, id string) (soonest time.Time) {
+	g := l.gangs[id]
+	if g != nil && g.state == clearing {
+		return now
+	} else if g == nil || g.state != waiting {
+		return time.Time{}
+	}
+	for _, a := range l.asksOf(g) {
+		t := trial{Ledger: l, now: now, gang: g, ask: a}
+		if at := t.estimate(); !at.IsZero() && (soonest.IsZero() || at.Before(soonest)) {
+			soonest = at
+		}
+	}
+	return soonest
 }
 
 // obstacle words what keeps the gang from free room.
@@ -72,13 +84,17 @@ func (t *trial) lackOfRoom() string {
 	g, a, root := t.gang, t.ask, t.ask.flavor.root
 	var needs, free []string
 	for dim, need := range a.need {
-		if need > 0 {
+		// Of the other resources, only those that some node is short of are worth the words.
+		if need > 0 && (dim <= spareMemory || a.need[gpu]+a.need[cpu]+a.need[memory] == 0 || root.isShortOf(dim, need)) {
 			needs, free = append(needs, t.names.show(dim, need)), append(free, t.names.show(dim, root.free[dim]))
 		}
 	}
 	nodes := "nodes"
 	if a.flavor.name != "" {
 		nodes = a.flavor.name + " nodes"
+	}
+	if g.Only != nil {
+		nodes += " that it may use"
 	}
 	if a.cards > 0 && a.flavor.cardMemory > 0 {
 		if lack := t.lackOnCards(); lack != "" {
@@ -97,8 +113,16 @@ func (t *trial) lackOfRoom() string {
 	if room == g.Members {
 		return fmt.Sprintf("it needs %d groups of %d members, each in one %s, and the room%s is too scattered", g.Members/max(g.SubGroupSize, 1), g.SubGroupSize, g.SubGroupTier, where)
 	}
+	if g.Apart {
+		where += ", each on a node of its own"
+	}
 	return fmt.Sprintf("it needs %d times %s%s, and the healthy %s have room for %d, with %s free in all",
 		g.Members, strings.Join(needs, " and "), where, nodes, room, strings.Join(free, " and "))
+}
+
+func (d *domain) isShortOf(dim int, need int64) (short bool) {
+	d.each(0, func(n *domain) { short = short || n.node.left[dim] < need })
+	return short
 }
 
 // lackOnCards speaks of memory where cards are shared, or other programs hold some.

@@ -37,8 +37,8 @@ type gang struct {
 	ask           *ask
 	seats         []seat
 	blockers      []*gang
-	evictions     int
 	loss          time.Duration
+	protected     bool
 	// displaced is set while a trial supposes it gone.
 	displaced bool
 	// overdue is set if it had starved by the time that it started. Fair shares then leave it alone.
@@ -54,6 +54,8 @@ type ask struct {
 	share  int64
 	mig    string
 	charge charge
+	only   Filter
+	apart  bool
 }
 
 type seat struct {
@@ -66,7 +68,7 @@ func (g *gang) compare(other *gang) int {
 }
 
 func (l *Ledger) newGang(spec Gang) (*gang, error) {
-	g := &gang{Gang: spec, queue: l.queues[spec.Queue], arrival: l.next(), tier: len(l.tiers), subTier: slices.Index(l.tiers, spec.SubGroupTier)}
+	g := &gang{Gang: spec, queue: l.queues[spec.Queue], arrival: cmp.Or(spec.Arrival, l.next()), tier: len(l.tiers), subTier: slices.Index(l.tiers, spec.SubGroupTier)}
 	if spec.HighestTier != "" && !spec.Soft {
 		g.tier = slices.Index(l.tiers, spec.HighestTier)
 	}
@@ -96,8 +98,15 @@ func (l *Ledger) newGang(spec Gang) (*gang, error) {
 	if spec.Yields {
 		g.need[spareCPU], g.need[spareMemory], g.need[cpu], g.need[memory] = g.need[cpu], g.need[memory], 0, 0
 	}
-	g.shape = fmt.Sprint(g.need, spec.Priority, spec.Members, spec.GPUMemory, spec.MIG, spec.Types, g.tier, spec.SubGroupSize, g.subTier, spec.Urgent, spec.Meek)
+	g.shape = fmt.Sprint(g.need, spec.Priority, spec.Members, spec.GPUMemory, spec.MIG, spec.Types, g.tier, spec.SubGroupSize, g.subTier, spec.Urgent, spec.Meek, spec.Apart, g.filter().Key)
 	return g, nil
+}
+
+func (g *gang) filter() Filter {
+	if g.Only == nil {
+		return Filter{}
+	}
+	return *g.Only
 }
 
 // asksOf keeps accelerators' nodes for last if the gang needs none.
@@ -117,7 +126,7 @@ func (l *Ledger) asksOf(g *gang) (asks []*ask) {
 func (g *gang) askOf(f *flavor) *ask {
 	// mostSharers bounds the members on one card, which take turns at its cores.
 	const mostSharers = 16
-	a := &ask{flavor: f, need: g.need, cards: int((g.need[gpu] + one - 1) / one), share: min(g.need[gpu], one)}
+	a := &ask{flavor: f, need: g.need, cards: int((g.need[gpu] + one - 1) / one), share: min(g.need[gpu], one), only: g.filter(), apart: g.Apart}
 	if len(g.Types) > 0 && !slices.Contains(g.Types, f.name) || a.cards > f.mostCards || g.GPUMemory > f.cardMemory {
 		return nil
 	} else if g.GPUMemory > 0 {
@@ -130,7 +139,9 @@ func (g *gang) askOf(f *flavor) *ask {
 		}
 		a.share, a.mig = f.mig[at].share, f.mig[at].name
 	}
-	if a.cards > 0 {
+	if a.cards > 0 && f.slices > 1 {
+		a.share = one / f.slices
+	} else if a.cards > 0 {
 		a.share = max(a.share, one/mostSharers)
 	}
 	a.need[gpu], a.charge.typeDim = int64(a.cards)*a.share, f.dim
@@ -188,7 +199,7 @@ func (l *Ledger) withdraw(g *gang) {
 	g.state, g.seats, g.blockers = waiting, nil, nil
 }
 
-func (l *Ledger) reseat(g *gang, given []Seat) error {
+func (l *Ledger) reseat(g *gang, given []Seat, adopted bool) error {
 	if len(given) != g.Members || l.nodes[given[0].Node] == nil {
 		return errors.New("its seats are not one for each member on known nodes")
 	}
@@ -198,13 +209,16 @@ func (l *Ledger) reseat(g *gang, given []Seat) error {
 		for _, index := range s.Devices {
 			devices |= 1 << uint(index)
 		}
+		if adopted && t.ask != nil && n != nil {
+			devices = n.chooseCards(t.ask, card.unbooked)
+		}
 		if t.ask == nil || n == nil || n.flavor != t.ask.flavor || !n.holds(t.ask, devices) {
 			t.undo(mark{})
 			return fmt.Errorf("its seat on %s is gone or taken", s.Node)
 		}
 		t.take(n, devices)
 	}
-	if at, _ := g.queue.obstacle(&t.ask.charge); at != nil {
+	if at, _ := g.queue.obstacle(&t.ask.charge); at != nil && !adopted {
 		t.undo(mark{})
 		return errors.New("its queue has no room for it")
 	}

@@ -23,6 +23,7 @@ type flavor struct {
 	dim        int
 	cardMemory int64
 	mig        []profile // smallest first
+	slices     int64
 	mostCards  int
 	root       *domain
 	turnover   turnover
@@ -55,20 +56,26 @@ type node struct {
 	flavor  *flavor
 	healthy bool
 	size    amounts
-	// left is what is not booked, whatever its health. Its GPUs leave out what other programs hold.
-	left  amounts
-	cards []card
-	whole int
-	gangs []*gang
+	// left is what is neither booked nor taken, whatever its health. Its GPUs leave out what other programs hold.
+	left, taken amounts
+	cards       []card
+	whole       int
+	gangs       []*gang
+	// total is the capacity that it counts for.
+	total *quota
+	// lastTaken is the ask of the trial that has a seat here.
+	lastTaken *ask
 }
 
-type card struct{ booked, foreign int64 }
+type card struct{ booked, foreign, taken int64 }
+
+func (c card) unbooked() int64 { return one - c.booked }
 
 func (c card) room() int64 {
 	if c.foreign <= negligible {
-		return one - c.booked
+		return max(one-c.booked-c.taken, 0)
 	}
-	return max(one-c.booked-c.foreign, 0)
+	return max(one-c.booked-c.taken-c.foreign, 0)
 }
 
 // AddNode adds a healthy node. Domains are made from its labels; one that lacks a label is alone in that tier.
@@ -85,10 +92,13 @@ func (l *Ledger) AddNode(spec Node) error {
 	if err != nil {
 		return err
 	}
-	l.nodes[spec.Name] = f.add(spec, size, l.tiers)
+	n := f.add(spec, size, l.tiers)
+	l.nodes[spec.Name], n.total = n, l.root.total
+	clear(l.possible) // filters may have changed with it
 	size[spareCPU], size[spareMemory] = size[cpu], size[memory]
 	f.ideal.add(spec, size, l.tiers)
-	l.count(l.nodes[spec.Name], 1)
+	n.count(1)
+	l.measure()
 	for dim, amount := range size {
 		l.size[dim] += amount
 	}
@@ -97,7 +107,7 @@ func (l *Ledger) AddNode(spec Node) error {
 }
 
 func (l *Ledger) flavorOf(spec Node) (*flavor, error) {
-	f := &flavor{name: spec.Type, cardMemory: spec.GPUMemory}
+	f := &flavor{name: spec.Type, cardMemory: spec.GPUMemory, slices: int64(min(max(spec.Slices, 1), one))}
 	if spec.GPUMemory < 0 || len(spec.MIG) > 0 && spec.GPUMemory == 0 {
 		return nil, errors.New("MIG profiles need the GPUs' memory")
 	}
@@ -110,8 +120,8 @@ func (l *Ledger) flavorOf(spec Node) (*flavor, error) {
 	}
 	slices.SortStableFunc(f.mig, func(a, b profile) int { return cmp.Compare(a.share, b.share) })
 	if at := slices.IndexFunc(l.flavors, func(known *flavor) bool { return known.name == f.name }); at >= 0 {
-		if known := l.flavors[at]; known.cardMemory != f.cardMemory || !slices.Equal(known.mig, f.mig) {
-			return nil, fmt.Errorf("nodes of the type %q differ in GPU memory or MIG profiles; give each kind a type of its own", f.name)
+		if known := l.flavors[at]; known.cardMemory != f.cardMemory || !slices.Equal(known.mig, f.mig) || known.slices != f.slices {
+			return nil, fmt.Errorf("nodes of the type %q differ in GPU memory, MIG profiles or slices; give each kind a type of its own", f.name)
 		}
 		return l.flavors[at], nil
 	}
@@ -155,7 +165,9 @@ func (d *domain) adopt(child *domain) *domain {
 // tally adds the node to its domains' sums, or with a sign of -1 takes it out.
 func (n *node) tally(sign int64) {
 	usable := n.left
-	usable[spareCPU], usable[spareMemory] = max(usable[spareCPU], 0), max(usable[spareMemory], 0)
+	for dim := range usable {
+		usable[dim] = max(usable[dim], 0)
+	}
 	for d := n.parent; d != nil && n.healthy; d = d.parent {
 		if d.free.add(&usable, sign); len(d.withWhole) <= n.whole {
 			d.withWhole = append(d.withWhole, make([]int32, n.whole+1-len(d.withWhole))...)
@@ -169,7 +181,9 @@ func (n *node) change(mayFree bool, edit func()) {
 	if n.tally(-1); mayFree {
 		n.reopen()
 	}
-	edit()
+	if edit(); n.taken[gpu] > 0 {
+		n.spreadTaken()
+	}
 	n.left[gpu], n.whole = 0, 0
 	for _, c := range n.cards {
 		if n.left[gpu] += c.room(); c.room() == one {
@@ -179,6 +193,19 @@ func (n *node) change(mayFree bool, edit func()) {
 	n.tally(1)
 }
 
+// spreadTaken puts what is taken on the emptiest cards, since nobody says which it is on.
+func (n *node) spreadTaken() {
+	rest := n.taken[gpu]
+	for _, wholeOnly := range []bool{true, false} {
+		for i, c := range slices.Backward(n.cards) {
+			if wholeOnly == (c.booked == 0) {
+				n.cards[i].taken = min(rest, max(c.unbooked(), 0))
+				rest -= n.cards[i].taken
+			}
+		}
+	}
+}
+
 func (n *node) reopen() {
 	for d := n.parent; d != nil; d = d.parent {
 		d.denied = d.denied[:0]
@@ -186,6 +213,10 @@ func (n *node) reopen() {
 }
 
 func (n *node) book(a *ask, devices uint64, sign int64) {
+	if !n.healthy {
+		n.count(-1)
+		defer n.count(1)
+	}
 	n.change(sign < 0, func() {
 		n.left.add(&a.need, -sign)
 		for ; devices != 0; devices &= devices - 1 {
@@ -194,14 +225,27 @@ func (n *node) book(a *ask, devices uint64, sign int64) {
 	})
 }
 
-// count keeps the capacity that shares are measured against.
-func (l *Ledger) count(n *node, sign int64) {
-	for dim, amount := range n.size {
-		if dim != spareCPU && dim != spareMemory {
-			l.root.total[dim] += sign * amount
+// count adds the node to the capacity, or with a sign of -1 takes it out. An unhealthy one counts for what still runs
+// there, which would otherwise use up the others' room.
+func (n *node) count(sign int64) {
+	offered := n.size
+	if offered.add(&n.taken, -1); !n.healthy {
+		offered.add(&n.left, -1)
+		offered[gpu] = 0
+		for _, c := range n.cards {
+			offered[gpu] += c.booked
 		}
 	}
-	l.root.total[n.flavor.dim] += sign * n.size[gpu]
+	for dim, amount := range offered {
+		if dim != spareCPU && dim != spareMemory {
+			n.total[dim] += sign * amount
+		}
+	}
+	n.total[n.flavor.dim] += sign * offered[gpu]
+}
+
+// measure follows a change of the capacity.
+func (l *Ledger) measure() {
 	if len(l.gangs) > 0 {
 		for _, q := range l.queues {
 			q.measure()
@@ -212,9 +256,35 @@ func (l *Ledger) count(n *node, sign int64) {
 // SetHealthy keeps new gangs off a node, or lets them back. Those that run there stay.
 func (l *Ledger) SetHealthy(name string, healthy bool) {
 	if n := l.nodes[name]; n != nil && n.healthy != healthy {
-		n.change(true, func() { n.healthy = healthy })
-		l.count(n, map[bool]int64{true: 1, false: -1}[healthy])
+		l.resize(n, func() { n.healthy = healthy })
 	}
+}
+
+// SetTaken says what is used on a node by work that is not in the ledger. What the node does not have is passed over.
+func (l *Ledger) SetTaken(name string, r Resources) {
+	n := l.nodes[name]
+	if n == nil {
+		return
+	}
+	var taken amounts
+	for dim, resource := range l.names.plain {
+		if amount := r[resource] * unitOf(dim); amount > 0 {
+			taken[dim] = int64(min(math.Round(amount), float64(n.size[dim])))
+		}
+	}
+	l.resize(n, func() {
+		n.left.add(&n.taken, 1)
+		n.left.add(&taken, -1)
+		n.taken = taken
+		n.spreadTaken()
+	})
+}
+
+func (l *Ledger) resize(n *node, edit func()) {
+	n.count(-1)
+	n.change(true, edit)
+	n.count(1)
+	l.measure()
 }
 
 // SetForeign says how many bytes other programs hold on each of a node's cards.
@@ -243,98 +313,3 @@ func (l *Ledger) SetSpare(name string, cores float64, bytes int64) {
 }
 
 func (n *node) isPressed() bool { return n.left[spareCPU] < 0 || n.left[spareMemory] < 0 }
-
-// room returns how many members fit in a node. For any other domain it may be too many.
-func (d *domain) room(a *ask) int {
-	free, most := &d.free, int64(math.MaxInt32)
-	if n := d.node; n != nil {
-		if free = &n.left; !n.healthy {
-			return 0
-		}
-	}
-	for dim, need := range a.need {
-		if need > 0 {
-			most = min(most, free[dim]/need)
-		}
-	}
-	if most <= 0 || a.cards == 0 {
-		return int(max(most, 0))
-	} else if d.node != nil {
-		return min(int(most), d.node.roomOnCards(a))
-	} else if a.share < one {
-		return int(most)
-	}
-	byCards := 0
-	for whole := a.cards; whole < len(d.withWhole); whole++ {
-		byCards += int(d.withWhole[whole]) * (whole / a.cards)
-	}
-	return min(int(most), byCards)
-}
-
-func (n *node) roomOnCards(a *ask) (members int) {
-	if a.share == one {
-		return n.whole / a.cards
-	}
-	for ; ; members++ { // a member's parts are on different cards
-		parts := 0
-		for _, c := range n.cards {
-			parts += min(int(c.room()/a.share), members+1)
-		}
-		if parts < (members+1)*a.cards {
-			return members
-		}
-	}
-}
-
-// leftOver returns the fewest whole cards that a member would leave on a node of the domain.
-func (d *domain) leftOver(a *ask) int {
-	least := a.cards
-	if a.share < one {
-		least = 0
-	}
-	if d.node != nil {
-		return d.node.whole - least
-	}
-	return slices.IndexFunc(d.withWhole[least:], func(nodes int32) bool { return nodes > 0 })
-}
-
-// chooseCards takes the fullest that will do for a member of one card. One of several takes the emptiest, so that
-// as many fit as roomOnCards says.
-func (n *node) chooseCards(a *ask) (devices uint64) {
-	for range a.cards {
-		best := -1
-		for i, c := range n.cards {
-			if devices&(1<<i) == 0 && c.room() >= a.share && (best < 0 || c.room() != n.cards[best].room() && c.room() < n.cards[best].room() == (a.cards == 1)) {
-				best = i
-			}
-		}
-		devices |= 1 << best
-	}
-	return devices
-}
-
-// holds reports whether a member that already runs on those cards can be booked. Others' memory may be its own.
-func (n *node) holds(a *ask, devices uint64) bool {
-	for i, c := range n.cards {
-		if devices&(1<<i) != 0 && c.booked+a.share > one {
-			return false
-		}
-	}
-	for dim, need := range a.need {
-		if dim != gpu && dim != spareCPU && dim != spareMemory && need > n.left[dim] {
-			return false
-		}
-	}
-	return bits.OnesCount64(devices) == a.cards && bits.Len64(devices) <= len(n.cards)
-}
-
-// each visits the domains of a tier under d, or the nodes.
-func (d *domain) each(tier int, visit func(*domain)) {
-	if d.node != nil || d.tier <= tier && tier > 0 {
-		visit(d)
-		return
-	}
-	for _, child := range d.children {
-		child.each(tier, visit)
-	}
-}

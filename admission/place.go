@@ -26,6 +26,7 @@ func (t *trial) mark() mark { return mark{len(t.seats), len(t.victims)} }
 func (t *trial) undo(to mark) {
 	for _, s := range t.seats[to.seats:] {
 		s.node.book(t.ask, s.devices, -1)
+		s.node.lastTaken = nil
 	}
 	for _, v := range t.victims[to.victims:] {
 		v.suppose(false)
@@ -35,7 +36,7 @@ func (t *trial) undo(to mark) {
 
 func (t *trial) take(n *node, devices uint64) {
 	n.book(t.ask, devices, 1)
-	t.seats = append(t.seats, seat{n, devices})
+	t.seats, n.lastTaken = append(t.seats, seat{n, devices}), t.ask
 }
 
 func (t *trial) withinQuota() bool {
@@ -71,8 +72,12 @@ func (t *trial) closest(within *domain, members, highest int, try func(*domain) 
 	if members == 1 { // it is as close to itself as can be
 		lowest, highest = within.tier, within.tier
 	}
-	for tier := lowest; tier <= highest; tier++ {
-		if done, _ := t.search(within, wish{t.ask.need, t.ask.cards, members, tier}, try); done {
+	w := wish{need: t.ask.need, cards: t.ask.cards, members: members, filter: t.ask.only.Key}
+	if t.ask.apart { // its own seats close nodes to it alone
+		w.apart = t.ask
+	}
+	for w.tier = lowest; w.tier <= highest; w.tier++ {
+		if done, _ := t.search(within, w, try); done {
 			return true
 		}
 	}
@@ -83,6 +88,8 @@ func (t *trial) closest(within *domain, members, highest int, try func(*domain) 
 type wish struct {
 	need                 amounts
 	cards, members, tier int
+	filter               string
+	apart                *ask
 }
 
 // search also reports whether any domain seemed to have room. Where none did, it is not looked for again until
@@ -148,7 +155,7 @@ func pick(options *[]option, members int) *domain {
 func (t *trial) fill(d *domain, members int) int {
 	if n := d.node; n != nil {
 		for ; members > 0 && n.room(t.ask) > 0; members-- {
-			t.take(n, n.chooseCards(t.ask))
+			t.take(n, n.chooseCards(t.ask, card.room))
 		}
 		return members
 	}
@@ -184,7 +191,7 @@ func (t *trial) commit() {
 // evict is for a gang that has been supposed gone. One that has not started yet just waits again.
 func (l *Ledger) evict(v *gang, reason string) {
 	v.moveOut()
-	if v.displaced, v.evictions = false, v.evictions+1; v.state == clearing {
+	if v.displaced, v.Evictions = false, v.Evictions+1; v.state == clearing {
 		l.clearing, v.seats, v.blockers = without(l.clearing, v), nil, nil
 		l.enqueue(v)
 		return
@@ -213,7 +220,7 @@ func (g *gang) mustOutwait(v *gang) bool {
 				return true
 			}
 		}
-		return devices&s.devices != 0
+		return devices&s.devices != 0 || devices != 0 && s.node.taken[gpu] > 0 // what is taken moves between cards
 	})
 }
 

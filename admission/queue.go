@@ -123,7 +123,10 @@ func (l *Ledger) settle(q *queue) error {
 		}
 	}
 	if counted == nil {
-		counted = []int{gpu, cpu, memory, 5, 6, 7}
+		counted = []int{gpu, cpu, memory}
+		for dim := spareMemory + 1; dim < nodeDims; dim++ {
+			counted = append(counted, dim)
+		}
 	}
 	for _, child := range q.children {
 		child.counted, child.deserves = slices.Clone(counted), child.deserved != quota{}

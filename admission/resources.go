@@ -16,8 +16,8 @@ const (
 	memory
 	spareCPU
 	spareMemory
-	nodeDims  = 8
-	queueDims = 40
+	nodeDims  = 12
+	queueDims = 44
 )
 
 // one is a whole card or core. Amounts are integers, so that taking and giving back leave no rest.

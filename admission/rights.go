@@ -37,17 +37,18 @@ const (
 // mayEvict judges one more victim, as things stand with those before it gone.
 func (t *trial) mayEvict(v *gang) right {
 	g := t.gang
-	if v.state == clearing && v.Urgent || v.displaced || g.Meek {
+	if v.state == clearing && v.Urgent || v.displaced || v.protected || g.Meek {
 		return noRight
 	}
 	// One of the two always has a turn left to use up, so evictions come to an end.
-	spent := v.evictions >= mostEvictions
-	if spent && g.evictions >= mostEvictions {
+	spent := v.Evictions >= mostEvictions
+	if spent && g.Evictions >= mostEvictions {
 		return noRight
 	}
 	passed := !spent && v.arrival > g.arrival && v.turn > g.turn && t.isPastWaiting(reclaimPatience*v.RestartTime)
 	if v.queue == g.queue {
 		switch {
+		case g.queue.SparesOwn:
 		case v.Priority < g.Priority:
 			return byPriority
 		case v.Priority == g.Priority && passed:
@@ -58,7 +59,7 @@ func (t *trial) mayEvict(v *gang) right {
 
 	ours, theirs := branches(g.queue, v.queue)
 	for q := v.queue; q != theirs.parent; q = q.parent {
-		if !q.borrows() {
+		if !q.borrows() || q.Shielded || g.queue.SparesOthers {
 			return noRight
 		}
 	}
@@ -110,10 +111,12 @@ func (t *trial) isStarved() bool { return t.now.Sub(t.gang.since) >= starvedAfte
 // hasAnyRight spares the search where it is plain that there is no victim.
 func (t *trial) hasAnyRight() bool {
 	g := t.gang
-	if own := g.queue; own.leastPriority < g.Priority || own.lastArrival > g.arrival && t.isPastWaiting(reclaimPatience*own.leastRestart) {
+	if g.Meek {
+		return false
+	} else if own := g.queue; !own.SparesOwn && (own.leastPriority < g.Priority || own.lastArrival > g.arrival && t.isPastWaiting(reclaimPatience*own.leastRestart)) {
 		return true
 	}
-	return slices.ContainsFunc(t.leaves, func(q *queue) bool {
+	return !g.queue.SparesOthers && slices.ContainsFunc(t.leaves, func(q *queue) bool {
 		if q == g.queue || len(q.running) == 0 || !q.borrows() {
 			return false
 		}

@@ -24,7 +24,7 @@ func (g *gang) cost() float64 {
 		return 1
 	}
 	cost := (trouble+g.RestartTime.Seconds())*max(float64(g.ask.charge.amounts[gpu])/one, 1) + g.loss.Seconds()
-	return cost * math.Exp2(float64(min(g.evictions, 30)))
+	return cost * math.Exp2(float64(min(g.Evictions, 30)))
 }
 
 func costOf(victims []*gang) (sum float64) {
@@ -139,6 +139,9 @@ func (t *trial) rotate(d *domain, tier int, visit func(*domain) (more bool)) boo
 
 // clearSeat supposes the cheapest victims gone that make room for one more member on the node.
 func (t *trial) clearSeat(n *node) bool {
+	if !n.admits(t.ask) {
+		return false
+	}
 	var open []*gang
 	freed := n.left
 	for _, v := range n.gangs {
@@ -148,7 +151,7 @@ func (t *trial) clearSeat(n *node) bool {
 		}
 	}
 	for dim, need := range t.ask.need {
-		if need > 0 && freed[dim] < need || len(open) == 0 || !n.healthy {
+		if need > 0 && freed[dim] < need || len(open) == 0 {
 			return false
 		}
 	}

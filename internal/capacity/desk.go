@@ -117,6 +117,13 @@ func (c *Claim) SetLoss(loss time.Duration) {
 	c.desk.ledger.SetLoss(c.id, loss)
 }
 
+// Estimate is as the ledger's.
+func (c *Claim) Estimate() time.Time {
+	c.desk.mu.Lock()
+	defer c.desk.mu.Unlock()
+	return c.desk.ledger.Estimate(time.Now(), c.id)
+}
+
 // Standing is as the ledger's.
 func (c *Claim) Standing() admission.Standing {
 	c.desk.mu.Lock()

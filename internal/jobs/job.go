@@ -258,7 +258,7 @@ func (j *job) status(explain bool) Status {
 	}
 	if r.State == Waiting && explain {
 		standing := j.claim.Standing()
-		if s.Estimate = standing.Estimate.Truncate(time.Second); s.Reason != "" && standing.Reason != "" {
+		if s.Estimate = j.claim.Estimate().Truncate(time.Second); s.Reason != "" && standing.Reason != "" {
 			s.Reason += "; "
 		}
 		s.Reason += standing.Reason
