@@ -1,4 +1,4 @@
-// Package autoscale turns a pool's demand into a number of replicas.
+// Package autoscale turns a pool's demand into a number of replicas, and decides which nodes to ask for and to let go.
 //
 // It does no I/O and takes the time as an argument, so a simulator can run it. Nothing in it is safe for concurrent use.
 package autoscale

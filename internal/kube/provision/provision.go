@@ -4,6 +4,9 @@
 package provision
 
 import (
+	"cmp"
+	"maps"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -23,6 +26,10 @@ type Need struct {
 	Owner   metav1.OwnerReference
 	Members int
 	Pod     *corev1.PodSpec
+	// Apart wants a node for each member.
+	Apart bool
+	// Room returns how many members fit in what is free on a node now, whether or not it is Held.
+	Room func(node *corev1.Node) int
 	// Older needs are served first.
 	Since time.Time
 	// Replaces is the node that is about to go, if any.
@@ -70,22 +77,101 @@ type Standing struct {
 	Tolerations []corev1.Toleration
 }
 
-// A Planner keeps what it has learned of stock and of delivery times.
-type Planner struct{}
+const (
+	// mostOrders bounds those that wait for nodes at one time.
+	mostOrders = 32
+	// repeatAfter is how long a write may take to show in the View.
+	repeatAfter = 5 * time.Second
+)
 
-// New returns a planner that knows nothing yet.
-func New() *Planner { return &Planner{} }
-
-// Step decides what to order and what to cancel.
-func (p *Planner) Step(now time.Time, view View) Plan { return Plan{} }
-
-// TimeToServe returns how long a new node for the pod would take, unless none can be had as of the last Step.
-func (p *Planner) TimeToServe(pod *corev1.PodSpec) (time.Duration, bool) { return 0, false }
-
-// Leaving reports whether work should move off the node, and by when.
-func (p *Planner) Leaving(now time.Time, node *corev1.Node) (deadline time.Time, reason string, ok bool) {
-	return time.Time{}, "", false
+// A Planner keeps what it has learned of stock and of delivery times. A new one takes up the orders that it finds.
+type Planner struct {
+	market  autoscale.Market
+	classes map[string]autoscale.NodeClass
+	now     time.Time
+	// orders has the latest for each need, even if that has been given up.
+	orders map[needKey]*order
+	// cancelled has when each request was last in a Plan's Delete.
+	cancelled map[requestKey]time.Time
+	// noticed has when each node's notice was first seen, and revoked the deliveries that the autoscaler has taken back.
+	noticed map[string]time.Time
+	revoked map[string]bool
 }
 
-// Tolerations returns those that the pod lacks for the nodes that its class's rules create.
-func (p *Planner) Tolerations(pod *corev1.PodSpec) []corev1.Toleration { return nil }
+// A request counts only for a need of its own namespace.
+type (
+	needKey    struct{ namespace, id string }
+	requestKey struct{ namespace, name string }
+)
+
+// New returns a planner that knows nothing yet.
+func New() *Planner {
+	return &Planner{orders: map[needKey]*order{}, cancelled: map[requestKey]time.Time{}, noticed: map[string]time.Time{}}
+}
+
+// A round is one call of Step.
+type round struct {
+	*Planner
+	View
+	Plan
+	// claimed nodes count towards an older need's order.
+	claimed map[string]bool
+	// expiring nodes have no taint to tell the autoscaler that their room is of no use.
+	expiring []string
+}
+
+// Step decides what to order and what to cancel.
+func (p *Planner) Step(now time.Time, view View) Plan {
+	p.now, p.classes = now, view.Classes
+	r := round{Planner: p, View: view, Plan: Plan{Standings: map[string]Standing{}, Held: map[string]bool{}}, claimed: map[string]bool{}}
+	r.takeUpRequests()
+	r.followNodes()
+	needs := slices.SortedFunc(slices.Values(view.Needs), func(a, b Need) int { return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.ID, b.ID)) })
+	unwanted, open := maps.Clone(p.orders), 0
+	var unordered []Need
+	for _, n := range needs {
+		delete(unwanted, n.key())
+		if standing, stands := r.follow(n); !stands {
+			unordered = append(unordered, n)
+		} else if r.Standings[n.ID] = standing; standing.Coming {
+			open++
+		}
+	}
+	for key, o := range unwanted {
+		if !o.isInUse(view.Running) {
+			r.cancel(o)
+			delete(p.orders, key)
+		}
+	}
+	for _, n := range unordered {
+		if r.Standings[n.ID] = r.place(n, open < mostOrders); r.Standings[n.ID].Coming {
+			open++
+		}
+	}
+	slices.SortFunc(r.Delete, func(a, b *Request) int { return cmp.Compare(a.Name, b.Name) })
+	return r.Plan
+}
+
+func (n Need) key() needKey { return needKey{n.Namespace, n.ID} }
+
+func (r *round) lookAgain(at time.Time) {
+	if r.Due.IsZero() || at.Before(r.Due) {
+		r.Due = at
+	}
+}
+
+// TimeToServe returns how long new nodes for the need would take, as of the last Step. It reports false if none can be
+// had now, or if those on order are overdue.
+func (p *Planner) TimeToServe(n Need) (time.Duration, bool) {
+	offers, _ := p.offersFor(n)
+	var last string
+	if o := p.orders[n.key()]; o != nil && o.ended {
+		last = o.Offer
+	} else if o != nil {
+		offer, found := o.offerIn(offers)
+		usual, taken := p.market.TimeToServe(offer), p.now.Sub(o.placed)
+		return max(usual-taken, 0), found && taken < 2*usual
+	}
+	offer, ok := p.market.Choose(p.now, offers, n.Members, last)
+	return p.market.TimeToServe(offer), ok
+}

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -19,6 +20,21 @@ const Kind = "ProvisioningRequest"
 
 // OrderLabel is on each Request and PodTemplate that is ours.
 const OrderLabel = optin.Prefix + "node-order"
+
+// The class atomic gives all the nodes or none where the cloud allows, and queued waits until all can be had.
+const (
+	atomicClass = "best-effort-atomic-scale-up.autoscaling.x-k8s.io"
+	queuedClass = "queued-provisioning.gke.io"
+)
+
+// These are the types of its conditions. In the class atomic, provisioned says only that the cloud has been asked.
+const (
+	accepted        = "Accepted"
+	provisioned     = "Provisioned"
+	failed          = "Failed"
+	bookingExpired  = "BookingExpired"
+	capacityRevoked = "CapacityRevoked"
+)
 
 // A Request is a ProvisioningRequest, as far as we use it.
 type Request struct {
@@ -48,6 +64,25 @@ type RequestStatus struct {
 	Conditions []metav1.Condition `json:"conditions,omitempty"`
 	Details    map[string]string  `json:"provisioningClassDetails,omitempty"`
 }
+
+func (r *Request) is(condition string) bool {
+	return meta.IsStatusConditionTrue(r.Status.Conditions, condition)
+}
+
+// refusal returns the condition by which the autoscaler says that it has no such nodes, if there is one.
+func (r *Request) refusal() *metav1.Condition {
+	if r.is(failed) {
+		return meta.FindStatusCondition(r.Status.Conditions, failed)
+	} else if c := meta.FindStatusCondition(r.Status.Conditions, provisioned); c != nil && c.Status == metav1.ConditionFalse && c.Reason == "CapacityIsNotFound" {
+		return c
+	}
+	return nil
+}
+
+// delivery returns the value of deliveryLabel on its nodes, where the autoscaler tells.
+func (r *Request) delivery() string { return r.Status.Details["ResizeRequestName"] }
+
+func (r *Request) key() requestKey { return requestKey{r.Namespace, r.Name} }
 
 // A RequestList is what listing them returns.
 type RequestList struct {
