@@ -162,6 +162,15 @@ groups:
           summary: Pool {{ $labels.pool }} cannot get the replicas that it needs.
           description: gateway status says why, and where a failed replica's log is.
 
+      - alert: HeadwayNoNodes
+        # Each time that its rules are tried again it is 0 for a while.
+        expr: avg_over_time(headway_node_orders{state="blocked"}[15m]) > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Work that has quota on {{ $labels.instance }} cannot get nodes.
+          description: gateway status says which priorities failed, and why. Add one to the ComputeClass, or raise the cloud's quota.
+
       - alert: HeadwayNoLeader
         expr: sum by (job) (headway_leader) == 0 and max by (job) (headway_peer_gateways) > 0
         for: 5m

@@ -149,6 +149,8 @@ tests:
       - {series: 'headway_snapshot_failures_total{instance="well"}', values: 0+0x10}
       - {series: 'headway_pool_scaling_blocked{pool="ill"}', values: 1+0x10}
       - {series: 'headway_pool_scaling_blocked{pool="well"}', values: 0+0x9 1}
+      - {series: 'headway_node_orders{instance="ill", state="blocked"}', values: 1+0x10}
+      - {series: 'headway_node_orders{instance="well", state="blocked"}', values: 0+0x9 1}
       - {series: 'headway_dropped_log_lines{instance="ill"}', values: 0+5x10}
       - {series: 'headway_dropped_log_lines{instance="well"}', values: 40+0x4 0+0x5}
       - {series: 'headway_leader{job="headless", instance="a"}', values: 0+0x10}
@@ -170,5 +172,6 @@ tests:
           - {labels: '{alertname="HeadwayEnvoyConfigRejected", instance="ill"}', value: 1}
           - {labels: '{alertname="HeadwaySnapshotsFail", instance="ill"}', value: 1}
           - {labels: '{alertname="HeadwayScalingBlocked", pool="ill"}', value: 1}
+          - {labels: '{alertname="HeadwayNoNodes", instance="ill", state="blocked"}', value: 1}
           - {labels: '{alertname="HeadwayLogLinesDropped", instance="ill"}', value: 1}
           - {labels: '{alertname="HeadwayNoLeader", job="headless"}', value: 1}

@@ -80,6 +80,9 @@ func showStatus(p *page, s admin.Status) {
 			p.line("%s\t%.4g\t%t\t%d\t%d", q.Queue, q.Used["gpu"], q.Borrowing, q.Running, q.Waiting)
 		}
 	}
+	if s.Nodes != nil {
+		showNodes(p, *s.Nodes)
+	}
 	if s.Gateways != nil {
 		showGateways(p, *s.Gateways, s.Kubernetes == nil)
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/headway-gateway/headway/internal/envoy"
 	"github.com/headway-gateway/headway/internal/fleet"
 	"github.com/headway-gateway/headway/internal/kube"
+	"github.com/headway-gateway/headway/internal/kube/provision"
 	"github.com/headway-gateway/headway/internal/openai"
 	"github.com/headway-gateway/headway/internal/redis"
 	"github.com/headway-gateway/headway/internal/snapshot"
@@ -79,6 +80,8 @@ type Status struct {
 	// Snapshots is there if a pool has them.
 	Snapshots *snapshot.Status `json:"snapshots,omitempty"`
 	Capacity  *capacity.Status `json:"capacity,omitempty"`
+	// Nodes is there on the leader, where it admits a cluster's workloads.
+	Nodes *provision.Report `json:"nodes,omitempty"`
 	// Gateways is there if Redis is configured.
 	Gateways *redis.Status `json:"gateways,omitempty"`
 	// So are these, where they are in use.

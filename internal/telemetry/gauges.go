@@ -6,6 +6,7 @@ import (
 	"github.com/headway-gateway/headway/admission"
 	"github.com/headway-gateway/headway/internal/control"
 	"github.com/headway-gateway/headway/internal/fleet"
+	"github.com/headway-gateway/headway/internal/kube/provision"
 	"github.com/headway-gateway/headway/internal/snapshot"
 	"github.com/headway-gateway/headway/internal/tenant"
 )
@@ -25,6 +26,7 @@ type Vitals struct {
 	Admissions, Evictions int
 	Scaling               []control.Status
 	Snapshots             *snapshot.Status
+	Nodes                 *provision.Report
 }
 
 // A collector turns one reading of the vitals into metrics.
@@ -72,6 +74,7 @@ func (r *Recorder) Watch(read func() Vitals) {
 	add("queue_waiting_gangs", "Gangs that wait in it.", "queue")
 	add("admissions_total", "Gangs that have been started.")
 	add("evictions_total", "Gangs that have been evicted.")
+	declareNodes(add)
 	add("tenant_in_flight_requests", "The tenant's requests that are on a replica.", "tenant")
 	add("tenant_queued_requests", "The tenant's requests in the gateway's queue.", "tenant")
 	add("tenant_tokens_total", "The tenant's tokens. Estimated where an engine gives no account.", "tenant", "kind")
@@ -141,6 +144,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	}
 	counter("admissions_total", float64(v.Admissions))
 	counter("evictions_total", float64(v.Evictions))
+	if v.Nodes != nil {
+		collectNodes(*v.Nodes, gauge, counter)
+	}
 	for _, t := range v.Tenants {
 		gauge("tenant_in_flight_requests", float64(t.InFlight), t.Name)
 		gauge("tenant_queued_requests", float64(t.Queued), t.Name)

@@ -125,6 +125,7 @@ func (r *round) follow(n Need) (Standing, bool) {
 	room, used, fresh := r.roomFor(n, offer, o)
 	why, again := r.judge(n, o, offer, room, len(offers) > 1)
 	if why != "" {
+		r.Refused++
 		r.market.Refused(r.now, offer, n.Members, o.placed, why)
 	} else if again {
 		o.Offer = ""
@@ -141,6 +142,7 @@ func (r *round) follow(n Need) (Standing, bool) {
 		return Standing{Coming: true, Reason: r.coming(n, offer, o, room) + r.shortages(n, offers, offer.Key, passed)}, true
 	} else if o.whole.IsZero() {
 		if o.whole = r.now; len(fresh) > 0 && !o.Request.is(bookingExpired) {
+			r.Delivered++
 			r.market.Delivered(r.now, offer, o.placed)
 		}
 	}
@@ -253,7 +255,7 @@ func (r *round) place(n Need, mayOrder bool) Standing {
 	}
 	o := &order{record: record{recordVersion, n.ID, offer.Key, last.Attempt + 1}, placed: r.now, short: true}
 	o.Order = r.draft(n, offer, o.record)
-	r.orders[n.key()] = o
+	r.orders[n.key()], r.Placed = o, r.Placed+1
 	r.await(o, nil)
 	return Standing{Coming: true, Reason: r.coming(n, offer, o, 0) + r.shortages(n, offers, offer.Key, passed)}
 }

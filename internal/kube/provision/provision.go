@@ -15,7 +15,7 @@ import (
 	"github.com/headway-gateway/headway/autoscale"
 )
 
-// ClassLabel, in a pod's node selector, names its ComputeClass.
+// ClassLabel names a ComputeClass, on its nodes and in the node selectors of pods.
 const ClassLabel = "cloud.google.com/compute-class"
 
 // A Need is a gang that has quota but no room, or running work whose node is about to go.
@@ -86,6 +86,7 @@ const (
 
 // A Planner keeps what it has learned of stock and of delivery times. A new one takes up the orders that it finds.
 type Planner struct {
+	Tally
 	market  autoscale.Market
 	classes map[string]autoscale.NodeClass
 	now     time.Time
