@@ -93,6 +93,8 @@ func readText(path string, most int) ([]byte, error) {
 	text, err := io.ReadAll(io.LimitReader(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), int64(most)+1))
 	if len(text) > most {
 		return nil, fmt.Errorf("%s takes the manifests over %d MiB in all", path, mostBytes>>20)
+	} else if len(text) == 0 && err == nil { // as an export that failed leaves it
+		return nil, fmt.Errorf("%s is empty", path)
 	}
 	return []byte(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(text))), err
 }

@@ -47,6 +47,8 @@ type Set struct {
 	Options admission.Options
 	Classes map[string]autoscale.NodeClass
 	Notes   []Note
+	// OwnFault is the first cause, if any, for which one of the configuration's own queues had to be changed.
+	OwnFault error
 
 	queues     map[string]*queue
 	local      map[[2]string]localQueue // by namespace and name

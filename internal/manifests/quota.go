@@ -112,23 +112,29 @@ func (q *queue) applyQuota() (anyType bool) {
 	for name, a := range q.quota.allowances {
 		add(q.Deserved, name, a.nominal)
 	}
-	for name, deserved := range q.Deserved {
-		a, limited := q.quota.allowances[name]
-		if q.parent == nil {
-			a.borrowing, a.lending = 0, unlimited
-		} else if !limited {
-			continue
-		}
-		if a.lending < deserved {
-			add(q.Guarantee, name, deserved-a.lending)
-		}
-		// GPUs of no particular type may turn out to be of any.
-		if a.borrowing < unlimited && (!anyType || !strings.HasPrefix(name, ofType)) {
-			add(q.Capability, name, deserved+a.borrowing)
-		}
+	for _, name := range q.names() {
+		q.applyLimits(name, anyType)
 	}
 	if _, covered := q.Deserved[gpu]; !covered && !q.isCohort {
 		q.Capability[gpu] = 0
 	}
 	return anyType
+}
+
+func (q *queue) applyLimits(name string, anyType bool) {
+	a, limited := q.quota.allowances[name]
+	if q.parent == nil {
+		a.borrowing, a.lending = 0, unlimited
+	} else if !limited || name == gpu && !anyType { // each type has its own limits
+		return
+	}
+	isType, deserved := strings.HasPrefix(name, ofType), q.Deserved[name]
+	if kept := deserved - a.lending; kept > 0 {
+		if add(q.Guarantee, name, kept); isType && !anyType {
+			add(q.Guarantee, gpu, kept)
+		}
+	}
+	if a.borrowing < unlimited && (!isType || !anyType) { // GPUs of no particular type may turn out to be of this one
+		add(q.Capability, name, deserved+a.borrowing)
+	}
 }

@@ -1,6 +1,7 @@
 package manifests
 
 import (
+	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -60,10 +61,10 @@ func (q *queue) dueBelow(name string) (sum float64) {
 func (t *translator) fit(q *queue, name string, room float64) {
 	cause := "its siblings and it are promised more than their parent has"
 	if capability, ok := q.Capability[name]; ok && capability <= room {
-		room, cause = capability, "that is its capability"
+		room, cause = capability, "the promise is over its capability"
 	}
 	if promised := q.promised(name); promised > room {
-		t.noteOn(q, "is promised %v %s and not %v, since %s", room, name, promised, cause)
+		t.noteRepair(q, fmt.Sprintf("is promised %.12g %s and not %.12g", room, name, promised), cause)
 		q.lower(name, room)
 	} else if promised > 0 {
 		room = promised

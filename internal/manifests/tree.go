@@ -26,14 +26,14 @@ type queue struct {
 	namespaces labels.Selector
 }
 
-// OwnKind stands in a Note about a queue of the configuration itself.
-const OwnKind = "capacity.queues"
+// ownKind stands in a Note about a queue of the configuration itself.
+const ownKind = "capacity.queues"
 
 func (t *translator) addOwn(queues []admission.Queue) {
 	for _, spec := range queues {
-		q := &queue{Queue: spec, subject: Note{Kind: OwnKind, Name: spec.Name}, milliWeight: 1000 * min(max(spec.Weight, 0), math.MaxInt32)}
+		q := &queue{Queue: spec, subject: Note{Kind: ownKind, Name: spec.Name}, milliWeight: 1000 * min(max(spec.Weight, 0), math.MaxInt32)}
 		if q.Name == "" || t.queues[q.Name] != nil {
-			t.noteOn(q, "is left out: its name is empty or used twice")
+			t.noteRepair(q, "is left out", "its name is empty or used twice")
 			continue
 		}
 		q.Guarantee, q.Deserved, q.Capability = maps.Clone(q.Guarantee), maps.Clone(q.Deserved), maps.Clone(q.Capability)
@@ -60,13 +60,20 @@ func (t *translator) addQueue(o *object) *queue {
 
 // givesWay is true of a built-in queue that the configuration has left alone. What takes its place keeps its priority.
 func (q *queue) givesWay() bool {
-	return q.subject.Kind == OwnKind && (q.Name == "default" || q.Name == "serving") && len(q.names()) == 0 && q.Parent == "" && q.Weight == 0
+	return q.subject.Kind == ownKind && (q.Name == "default" || q.Name == "serving") && len(q.names()) == 0 && q.Parent == "" && q.Weight == 0
 }
 
-func (t *translator) noteOn(q *queue, format string, arguments ...any) {
+func (t *translator) noteRepair(q *queue, repair, cause string) {
 	n := q.subject
-	n.Text = fmt.Sprintf(format, arguments...)
-	t.Notes = append(t.Notes, n)
+	n.Text = repair + ": " + cause
+	if t.Notes = append(t.Notes, n); n.Kind == ownKind && t.OwnFault == nil {
+		t.OwnFault = fmt.Errorf("queue %s: %s", q.Name, cause)
+	}
+}
+
+func (t *translator) putAtTop(q *queue, cause string) {
+	t.noteRepair(q, "is put at the top", cause)
+	q.parent = nil
 }
 
 func (t *translator) settleQueues() []admission.Queue {
@@ -83,7 +90,7 @@ func (t *translator) settleQueues() []admission.Queue {
 		}
 	}
 	if err := t.check(); err != nil {
-		t.Notes = append(t.Notes, Note{Kind: OwnKind, Text: fmt.Sprintf("no queue is promised or limited to anything, because of this fault: %v", err)})
+		t.Notes = append(t.Notes, Note{Kind: ownKind, Text: fmt.Sprintf("no queue is promised or limited to anything, because of this fault: %v", err)})
 		for _, q := range t.order {
 			q.Guarantee, q.Deserved, q.Capability = nil, nil, nil
 		}
@@ -112,22 +119,19 @@ func (t *translator) link() (tops []*queue) {
 	}
 	for _, q := range t.order {
 		if q.parent = t.queues[q.Parent]; q.parent == nil && q.Parent != "" {
-			t.noteOn(q, "is put at the top: there is no parent %q", q.Parent)
+			t.putAtTop(q, fmt.Sprintf("there is no parent %q", q.Parent))
 		} else if q.parent != nil && q.parent.namespaces != nil {
-			t.noteOn(q, "is put at the top: its parent is a ClusterQueue, which holds no queues")
-			q.parent = nil
+			t.putAtTop(q, "its parent is a ClusterQueue, which holds no queues")
 		}
 	}
 	for _, q := range t.order {
 		if q.farthestAbove() == q {
-			t.noteOn(q, "is put at the top: its parents form a circle")
-			q.parent = nil
+			t.putAtTop(q, "its parents form a circle")
 		}
 	}
 	for _, q := range t.order {
 		if q.farthestAbove() != nil {
-			t.noteOn(q, "is put at the top: it has too many queues above it")
-			q.parent = nil
+			t.putAtTop(q, "it has too many queues above it")
 		}
 	}
 	for _, q := range t.order {
