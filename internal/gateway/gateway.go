@@ -23,6 +23,7 @@ import (
 	"github.com/headway-gateway/headway/internal/fleet"
 	"github.com/headway-gateway/headway/internal/jobs"
 	"github.com/headway-gateway/headway/internal/kube"
+	"github.com/headway-gateway/headway/internal/kube/webhook"
 	"github.com/headway-gateway/headway/internal/launch"
 	"github.com/headway-gateway/headway/internal/proxy"
 	"github.com/headway-gateway/headway/internal/redis"
@@ -57,9 +58,10 @@ type Gateway struct {
 	dispatcher *dispatch.Dispatcher
 	fleet      *fleet.Fleet
 	proxy      *proxy.Server
-	envoy      *envoy.Server // may be nil
-	cluster    *kube.Cluster // may be nil
-	control    *control.Loop // nil for the role proxy
+	envoy      *envoy.Server   // may be nil
+	cluster    *kube.Cluster   // may be nil
+	webhook    *webhook.Server // may be nil
+	control    *control.Loop   // nil for the role proxy
 	machine    atomic.Pointer[launch.Machine]
 	snapshots  *snapshot.Keeper
 	desk       *capacity.Desk // may be nil
@@ -97,6 +99,8 @@ func Start(c config.Config, options Options) (_ *Gateway, err error) {
 	g.recall(c.StateDir)
 	g.startFleet()
 	if err := g.startCluster(&c); err != nil {
+		return nil, err
+	} else if err := g.startWebhook(&c); err != nil {
 		return nil, err
 	}
 	g.snapshots = snapshot.New(c.StateDir, g.Config, g.log)
@@ -153,7 +157,9 @@ func (g *Gateway) Stop(ctx context.Context, delay time.Duration) {
 	if g.envoy != nil {
 		g.envoy.SetReady(g.knowsAll(), true)
 	}
-	if g.Config().Role == "control" {
+	if g.webhook != nil {
+		g.webhook.Drain()
+	} else if g.Config().Role == "control" {
 		delay = 0
 	}
 	timeout := g.Config().Timeouts.Drain

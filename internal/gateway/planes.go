@@ -87,7 +87,7 @@ func (g *Gateway) updatePlanes() {
 // knowsAll reports whether the cluster, if there is one, has been read.
 func (g *Gateway) knowsAll() bool {
 	if g.cluster != nil && g.Config().Role == "control" {
-		return g.cluster.Status().Synced
+		return g.cluster.Status().Synced && (g.webhook == nil || g.webhook.Ready())
 	}
 	return g.cluster == nil || g.fleet.Table().Discovered
 }

@@ -22,6 +22,7 @@ func settingsOf(c *config.Config, namespace string) plan.Settings {
 	reserve("listen", c.Listen)
 	reserve("admin", c.Admin)
 	reserve("keda.listen", c.KEDA.Listen)
+	reserve("capacity.cluster.webhook.listen", c.Capacity.Cluster.Webhook.Listen)
 	if c.Envoy.Listen != "" {
 		reserve("envoy.listen", c.Envoy.Listen)
 		reserve("envoy.proxyListen", c.Envoy.ProxyListen)
