@@ -33,6 +33,11 @@ picker:
   # Such Gateways send no token, so any pod can call the picker. These NetworkPolicy peers, if any, limit that.
   allowFrom: []
 
+# With config.capacity.cluster.admitter: headway, the role control admits labelled workloads, and serves their webhook.
+webhook:
+  # Take objects with kueue.x-k8s.io/queue-name too. Turn it off while Kueue runs in the cluster.
+  takesKueuesLabel: true
+
 # Further keys of docs/configuration.md, such as tenants, pools and redis. Write keys as ${NAME}, from env.
 # Any key of keda, such as token, serves KEDA at RELEASE-keda:9003.
 config:
@@ -53,9 +58,10 @@ proxy:
   resources:
     requests: {cpu: 500m, memory: 512Mi}
 
-# Writes the status of Gateways, routes and pools, and scales. It runs only with gateway.enabled, or a pool that scales.
+# Writes the status of Gateways, routes and pools, scales and admits. It runs only where there is any of that to do.
 control:
-  replicas: 1
+  # By default 1, or 2 if it admits: while none is up, no labelled object can be created.
+  replicas: null
   resources:
     requests: {cpu: 50m, memory: 128Mi}
 

@@ -16,9 +16,23 @@ namespace: {{ (first .).Release.Namespace | quote }}
 labels: {{- include "headway.labels" (first .) | nindent 2 }}
 {{- end }}
 
-{{- define "headway.roles" }}proxy{{ if or .Values.gateway.enabled (include "headway.scales" .) }} control{{ end }}{{ end }}
+{{- define "headway.roles" }}
+{{- $proxy := include "headway.serves" . }}
+{{- $control := or .Values.gateway.enabled (include "headway.scales" .) (include "headway.admits" .) }}
+{{- list (and $proxy "proxy") (and $control "control") | compact | join " " }}
+{{- end }}
 
-{{/* These five are "true" or empty. */}}
+{{- define "headway.webhookConfiguration" }}{{ .Release.Namespace }}.{{ .Release.Name }}{{ end }}
+
+{{/* These seven are "true" or empty. */}}
+{{- define "headway.serves" }}
+{{- if or .Values.gateway.enabled .Values.picker.enabled .Values.config.pools }}true{{ end }}
+{{- end }}
+
+{{- define "headway.admits" }}
+{{- if eq (dig "capacity" "cluster" "admitter" "" .Values.config) "headway" }}true{{ end }}
+{{- end }}
+
 {{- define "headway.scales" }}
 {{- $scales := false }}
 {{- range .Values.config.pools }}{{ $scales = or $scales .replicas .ttftTarget .tokenGapTarget }}{{ end }}
@@ -41,7 +55,7 @@ labels: {{- include "headway.labels" (first .) | nindent 2 }}
 {{- end }}
 
 {{- define "headway.readsPods" }}
-{{- $reads := include "headway.readsPools" . }}
+{{- $reads := or (include "headway.readsPools" .) (include "headway.admits" .) }}
 {{- range .Values.config.pools }}{{ $reads = or $reads .pods }}{{ end }}
 {{- if $reads }}true{{ end }}
 {{- end }}
@@ -62,6 +76,13 @@ labels: {{- include "headway.labels" (first .) | nindent 2 }}
   {{- if hasKey . "listen" }}{{ fail "config.keda.listen is set by the chart" }}{{ end }}
   {{- if not (include "headway.scales" $) }}{{ fail "config.keda needs a pool with pods and replicas" }}{{ end }}
   {{- $_ := set $own "keda" (dict "listen" "0.0.0.0:9003") }}
+{{- end }}
+{{- if include "headway.admits" . }}
+  {{- $webhook := dict "listen" "0.0.0.0:9443" "configuration" (include "headway.webhookConfiguration" .) "secret" (print .Release.Name "-webhook") }}
+  {{- range $key, $_ := $values.config.capacity.cluster.webhook }}
+    {{- if hasKey $webhook $key }}{{ fail (printf "config.capacity.cluster.webhook.%s is set by the chart" $key) }}{{ end }}
+  {{- end }}
+  {{- $_ := set $own "capacity" (dict "cluster" (dict "webhook" $webhook)) }}
 {{- end }}
 
 {{- $kubernetes := dict "namespace" .Release.Namespace "watch" $values.watch "lease" .Release.Name }}
@@ -85,7 +106,7 @@ labels: {{- include "headway.labels" (first .) | nindent 2 }}
 {{- if include "headway.readsPods" . }}
   {{- $_ := set $own "kubernetes" $kubernetes }}
 {{- else if not $values.config.pools }}
-  {{- fail "there is nothing to serve: set gateway.enabled, picker.enabled or config.pools" }}
+  {{- fail "there is nothing to serve: set gateway.enabled, picker.enabled, config.pools or config.capacity.cluster" }}
 {{- end }}
 {{- toYaml (merge $own (deepCopy $values.config)) }}
 {{- end }}
@@ -94,7 +115,7 @@ labels: {{- include "headway.labels" (first .) | nindent 2 }}
 {{- define "headway.restartChecksum" }}
 {{- $config := include "headway.config" . | fromYaml }}
 {{- $envoy := omit ($config.envoy | default dict) "fallbacks" }}
-{{- list $config.kubernetes $config.keda $envoy ($config.log).format ($config.limits).connections (empty $envoy | ternary nil ($config.limits).body) | toJson | sha256sum }}
+{{- list $config.kubernetes $config.keda $config.capacity $envoy ($config.log).format ($config.limits).connections (empty $envoy | ternary nil ($config.limits).body) | toJson | sha256sum }}
 {{- end }}
 
 {{/* Templates can parse a duration only by adding it to a date. */}}

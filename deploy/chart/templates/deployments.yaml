@@ -20,7 +20,8 @@ apiVersion: apps/v1
 kind: Deployment
 metadata: {{- $metadata | nindent 2 }}
 spec:
-  replicas: {{ $settings.replicas | default (($.Values.config.redis).url | empty | ternary 1 2) }}
+  {{- $needsTwo := eq $role "proxy" | ternary ($.Values.config.redis).url (include "headway.admits" $) }}
+  replicas: {{ $settings.replicas | default (empty $needsTwo | ternary 1 2) }}
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
   selector:
@@ -96,8 +97,13 @@ spec:
             {{- if $.Values.picker.enabled }}
             - {name: picker, containerPort: 9002}
             {{- end }}
-            {{- else if $.Values.config.keda }}
+            {{- else }}
+            {{- if $.Values.config.keda }}
             - {name: keda, containerPort: 9003}
+            {{- end }}
+            {{- if include "headway.admits" $ }}
+            - {name: webhook, containerPort: 9443}
+            {{- end }}
             {{- end }}
           readinessProbe:
             httpGet: {path: /readyz, port: admin}

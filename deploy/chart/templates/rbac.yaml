@@ -48,6 +48,28 @@
 - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
 {{- end }}
 
+{{/* Admission counts every pod on every node, and labelled objects may be in any namespace. */}}
+{{- define "headway.admissionRules" }}
+- {apiGroups: [""], resources: [nodes, namespaces], verbs: [list, watch]}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch, patch, delete]}
+- {apiGroups: [""], resources: [pods/eviction, events], verbs: [create]}
+- {apiGroups: [""], resources: [podtemplates], verbs: [create, delete]}
+- {apiGroups: [batch], resources: [jobs], verbs: [list, watch, patch]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+- {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
+- {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [list, watch, create, delete]}
+- {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [list, watch]}
+- {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list, watch]}
+- {apiGroups: [kueue.x-k8s.io], resources: [clusterqueues, cohorts, localqueues, resourceflavors, topologies, workloadpriorityclasses], verbs: [list, watch]}
+- {apiGroups: [cloud.google.com], resources: [computeclasses], verbs: [list, watch]}
+- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [{{ include "headway.webhookConfiguration" . | quote }}], verbs: [get, update]}
+{{- end }}
+
+{{- define "headway.certificateRules" }}
+- {apiGroups: [""], resources: [secrets], resourceNames: [{{ .Release.Name }}-webhook], verbs: [get, update]}
+{{- end }}
+
 {{- if include "headway.readsPods" . }}
 {{- range $role := include "headway.roles" . | splitList " " }}
 
@@ -65,6 +87,10 @@
 {{- end }}
 {{- if eq $role "control" }}
   {{- $_ := set $rules $.Release.Namespace (print (get $rules $.Release.Namespace) (include "headway.leaseRules" $)) }}
+  {{- if include "headway.admits" $ }}
+    {{- $_ := set $rules "*" (print (get $rules "*") (include "headway.admissionRules" $)) }}
+    {{- $_ := set $rules $.Release.Namespace (print (get $rules $.Release.Namespace) (include "headway.certificateRules" $)) }}
+  {{- end }}
   {{- range $.Values.config.pools }}
     {{- if and .workload (not (.replicas).adviseOnly) }}
       {{- $namespace := (.pods).namespace | default $.Release.Namespace }}

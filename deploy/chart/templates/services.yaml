@@ -1,4 +1,5 @@
 {{- $proxies := include "headway.selector" (list . "proxy") -}}
+{{- if include "headway.serves" . -}}
 # Every pool, by model and past all routes, so it stays inside the cluster.
 apiVersion: v1
 kind: Service
@@ -7,6 +8,7 @@ spec:
   selector: {{- $proxies | nindent 4 }}
   ports:
     - {name: client, port: 8080, targetPort: client}
+{{- end }}
 {{- if include "headway.scales" . }}
 ---
 # Where the role control reads demand. A proxy that is stopping is not ready, and still has requests.
@@ -51,8 +53,8 @@ spec:
   selector: {{- $proxies | nindent 4 }}
   ports:
     {{- range .Values.gateway.service.ports }}
-    {{- if has (int .targetPort) (list 8080 9002 9003 9090 10000) }}
-      {{- fail (printf "gateway.service.ports: targetPort %v is one of the gateway's own (8080, 9002, 9003, 9090, 10000)" .targetPort) }}
+    {{- if has (int .targetPort) (list 8080 9002 9003 9090 9443 10000) }}
+      {{- fail (printf "gateway.service.ports: targetPort %v is one of the gateway's own (8080, 9002, 9003, 9090, 9443, 10000)" .targetPort) }}
     {{- end }}
     - {name: port-{{ .port }}, port: {{ .port }}, targetPort: {{ .targetPort }}}
     {{- end }}
