@@ -18,11 +18,16 @@ const (
 	kedaModule = "github.com/kedacore/keda/v2@v2.21.1"
 )
 
-// fetchAddOns fills a folder with the CRDs of LeaderWorkerSet and KEDA, and a client that is built from KEDA's stubs.
-func fetchAddOns(t *testing.T, dir string) {
-	must(t, os.Mkdir(dir, 0o700))
-	copyFromModule(t, dir, lwsModule, "config/crd/bases/", "leaderworkerset.x-k8s.io_leaderworkersets.yaml",
+// fetchLWS puts the CRDs of LeaderWorkerSet in a folder's "lws".
+func fetchLWS(t *testing.T, dir string) {
+	must(t, os.Mkdir(dir+"/lws", 0o700))
+	copyFromModule(t, dir+"/lws", lwsModule, "config/crd/bases/", "leaderworkerset.x-k8s.io_leaderworkersets.yaml",
 		"disaggregatedset.x-k8s.io_disaggregatedsets.yaml", "disaggregatedset.x-k8s.io_disaggregatedsetrolescalers.yaml")
+}
+
+// fetchKEDA fills a folder with its CRD, and a client that is built from its stubs.
+func fetchKEDA(t *testing.T, dir string) {
+	must(t, os.Mkdir(dir, 0o700))
 	copyFromModule(t, dir, kedaModule, "config/crd/bases/keda.sh_", "scaledobjects.yaml")
 
 	// KEDA's module needs a newer Go than this one, and its stubs do not.
@@ -39,11 +44,10 @@ func fetchAddOns(t *testing.T, dir string) {
 	}
 }
 
-// startAddOns installs those CRDs, and runs the real controller of LeaderWorkerSets until the test ends.
-func (c *cluster) startAddOns(t *testing.T) {
+// startLWS runs the real controller of LeaderWorkerSets, with its CRDs and webhooks, until the test ends.
+func (c *cluster) startLWS(t *testing.T) {
 	const webhookAddr = "127.0.0.1:9443"
-	c.kubectl(t, "create", "--filename", c.crds+"/addons")
-	c.kubectl(t, "wait", "--for=condition=Established", "--all", "customresourcedefinitions")
+	c.createCRDs(t, c.crds+"/lws")
 	dir := t.TempDir()
 	certificate, key := selfSigned(t, "127.0.0.1")
 	for name, text := range map[string]string{"tls.crt": certificate, "tls.key": key, "lws.yaml": fmt.Sprintf(`

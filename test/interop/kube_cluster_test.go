@@ -8,12 +8,14 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/dynamic"
@@ -35,15 +37,18 @@ rules: [{level: Metadata, userGroups: ["system:serviceaccounts"]}]`
 type cluster struct {
 	t         *testing.T // whose end stops it
 	dir, crds string
-	api       *server
-	client    *kubernetes.Clientset
-	dynamic   *dynamic.DynamicClient
+	// images has the programs that the kubelet runs, by the image's name without its tag.
+	images  map[string]string
+	api     *server
+	client  *kubernetes.Clientset
+	dynamic *dynamic.DynamicClient
 	*kubelet
 	*serviceProxy
 }
 
-func startCluster(t *testing.T, crds string) *cluster {
-	c := &cluster{t: t, dir: t.TempDir(), crds: crds}
+// startControlPlane starts only etcd and the API server. It needs a private network.
+func startControlPlane(t *testing.T, crds string) *cluster {
+	c := &cluster{t: t, dir: t.TempDir(), crds: crds, images: map[string]string{"headway": gatewayBinary}}
 	token := rand.Text()
 	certificate, key := selfSigned(t, "127.0.0.1")
 	for name, text := range map[string]string{
@@ -60,15 +65,25 @@ func startCluster(t *testing.T, crds string) *cluster {
 	c.start("etcd", "--data-dir", c.path("etcd"), "--listen-client-urls", etcdURL, "--advertise-client-urls", etcdURL,
 		"--listen-peer-urls", etcdPeerURL, "--initial-advertise-peer-urls", etcdPeerURL, "--initial-cluster", "default="+etcdPeerURL)
 	c.startAPIServer(t)
-	shared := []string{"--kubeconfig", c.path("kubeconfig"), "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200"}
-	c.start("kube-scheduler", shared...)
-	// Without the node lifecycle controller, nodes need no heartbeat.
-	c.start("kube-controller-manager", append(shared, "--controllers=deployment,replicaset,statefulset,endpointslice,serviceaccount,garbagecollector,namespace")...)
-	c.kubectl(t, "create", "--filename", crds)
-	c.kubectl(t, "wait", "--for=condition=Established", "--all", "customresourcedefinitions")
-	c.kubelet, c.serviceProxy = startKubelet(c), startServiceProxy(c)
-	c.addNode(t, "node", map[string]string{"cpu": "1k", "memory": "1Ti", "pods": "1k", "nvidia.com/gpu": "1k"})
 	return c
+}
+
+// startNodes adds all that it takes to run pods, and a first node.
+func (c *cluster) startNodes(first *corev1.Node) {
+	c.startComponent("kube-scheduler")
+	// Without the node lifecycle controller, nodes need no heartbeat.
+	c.startComponent("kube-controller-manager", "--controllers=deployment,replicaset,statefulset,job,disruption,endpointslice,serviceaccount,garbagecollector,namespace")
+	c.kubelet, c.serviceProxy = startKubelet(c), startServiceProxy(c)
+	must(c.t, c.addNode(first))
+}
+
+func (c *cluster) startComponent(program string, args ...string) {
+	c.start(program, append([]string{"--kubeconfig", c.path("kubeconfig"), "--leader-elect=false", "--secure-port=0", "--kube-api-qps=200"}, args...)...)
+}
+
+func (c *cluster) createCRDs(t *testing.T, dir string) {
+	c.kubectl(t, "create", "--filename", dir)
+	c.kubectl(t, "wait", "--for=condition=Established", "--filename", dir)
 }
 
 func (c *cluster) path(name string) string { return filepath.Join(c.dir, name) }
@@ -79,7 +94,7 @@ func (c *cluster) start(program string, args ...string) *server {
 
 func (c *cluster) startAPIServer(t *testing.T) {
 	c.api = c.start("kube-apiserver", "--etcd-servers", etcdURL, "--bind-address=127.0.0.1", "--advertise-address=127.0.0.1",
-		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/16",
+		"--endpoint-reconciler-type=none", "--service-cluster-ip-range=10.96.0.0/16", "--enable-aggregator-routing",
 		"--tls-cert-file", c.path("api.crt"), "--tls-private-key-file", c.path("api.key"),
 		"--token-auth-file", c.path("tokens.csv"), "--authorization-mode=RBAC", "--service-account-issuer=https://"+apiAddr,
 		"--service-account-key-file", c.path("api.key"), "--service-account-signing-key-file", c.path("api.key"),
@@ -156,4 +171,14 @@ func (c *cluster) apiCalls(t *testing.T) (calls []apiCall) {
 		calls = append(calls, call)
 	}
 	return calls
+}
+
+// checkNothingForbidden looks at the calls of the accounts that have that text in their names.
+func (c *cluster) checkNothingForbidden(t *testing.T, accounts string) {
+	for _, call := range c.apiCalls(t) {
+		if user := call.User.Username; call.ResponseStatus.Code == http.StatusForbidden && strings.Contains(user, accounts) {
+			t.Errorf("%s was forbidden to %s %s", user, call.Verb, call.RequestURI)
+			return
+		}
+	}
 }

@@ -13,7 +13,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -21,22 +20,26 @@ import (
 // crdsVariable names the folder of CRDs to the process in the private network.
 const crdsVariable = "HEADWAY_INTEROP_CRDS"
 
-// withCluster runs a top-level test again in a process with a network of its own, and gives it a cluster there.
-// EndpointSlices refuse loopback addresses, so pods get some of 10.0.0.0/8. In that network all of those are
-// local, and there is no other interface: nothing can leave it.
-func withCluster(t *testing.T, test func(*cluster)) {
-	if crds := os.Getenv(crdsVariable); crds != "" {
+// inClusterNetwork runs a top-level test again in a process with a network of its own. EndpointSlices refuse loopback
+// addresses, so pods get some of 10.0.0.0/8. In that network all of those are local, and there is no other interface:
+// nothing can leave it. So fetch, if there is one, first fills a folder with what the test needs.
+func inClusterNetwork(t *testing.T, fetch func(t *testing.T, dir string), test func(dir string)) {
+	if dir := os.Getenv(crdsVariable); dir != "" {
 		raiseLoopback(t)
 		useOwnResolver(t)
-		test(startCluster(t, crds))
+		test(dir)
 		return
+	}
+	dir := t.TempDir()
+	if fetch != nil {
+		fetch(t, dir)
 	}
 	pattern := "^" + t.Name() + "$"
 	if _, subtests, found := strings.Cut(flag.Lookup("test.run").Value.String(), "/"); found {
 		pattern += "/" + subtests
 	}
-	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run", pattern, "-test.parallel", "4", "-test.timeout", (15 * time.Minute).String())
-	cmd.Env = append(os.Environ(), crdsVariable+"="+fetchCRDs(t), "HEADWAY_BINARY="+gatewayBinary)
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.run", pattern, "-test.parallel", "4", "-test.timeout", flag.Lookup("test.timeout").Value.String())
+	cmd.Env = append(os.Environ(), crdsVariable+"="+dir, "HEADWAY_BINARY="+gatewayBinary)
 	cmd.Stdout, cmd.Stderr = t.Output(), t.Output()
 	cmd.SysProcAttr = endsWithTests()
 	cmd.SysProcAttr.Cloneflags = syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET
@@ -71,15 +74,14 @@ func useOwnResolver(t *testing.T) {
 }
 
 // fetchCRDs copies them from their Go modules to a folder. Those that a cluster need not have go to "optional" in it.
-func fetchCRDs(t *testing.T) string {
-	dir := t.TempDir()
+func fetchCRDs(t *testing.T, dir string) {
 	must(t, os.Mkdir(filepath.Join(dir, "optional"), 0o700))
 	copyFromModule(t, dir, "sigs.k8s.io/gateway-api", "config/crd/standard/gateway.networking.k8s.io_",
 		"gatewayclasses.yaml", "gateways.yaml", "httproutes.yaml", "referencegrants.yaml")
 	copyFromModule(t, dir, "sigs.k8s.io/gateway-api-inference-extension", "config/crd/bases/inference.networking.k8s.io_", "inferencepools.yaml")
 	copyFromModule(t, filepath.Join(dir, "optional"), "github.com/llm-d/llm-d-router@v1.0.0", "config/crd/bases/llm-d.ai_", "inferenceobjectives.yaml")
-	fetchAddOns(t, filepath.Join(dir, "addons"))
-	return dir
+	fetchLWS(t, dir)
+	fetchKEDA(t, filepath.Join(dir, "keda"))
 }
 
 func copyFromModule(t *testing.T, dir, module, prefix string, names ...string) {

@@ -58,8 +58,10 @@ func (e *podEngine) probe() bool { return true }
 func (e *podEngine) log() string { return "" }
 
 // stop serves on for a second, and then until nothing is open, in place of a preStop hook's longer sleep.
+// A pod without ports stops at once.
 func (e *podEngine) stop(ctx context.Context) {
-	for began := time.Now(); ctx.Err() == nil && (time.Since(began) < time.Second || e.open.Load() > 0); {
+	serves := len(e.pod.Spec.Containers[0].Ports) > 0
+	for began := time.Now(); serves && ctx.Err() == nil && (time.Since(began) < time.Second || e.open.Load() > 0); {
 		time.Sleep(pollInterval)
 	}
 	_ = e.server.Close()

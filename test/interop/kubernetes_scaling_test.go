@@ -84,7 +84,8 @@ func (n namespace) timeRise(t *testing.T, k scaledKind, what string, step func()
 }
 
 func testScaling(t *testing.T, c *cluster) {
-	c.startAddOns(t)
+	c.startLWS(t)
+	c.createCRDs(t, c.crds+"/keda")
 	n := c.newNamespace(t, "scaling")
 	for _, k := range scaledKinds {
 		n.apply(t, k.manifest())
@@ -195,7 +196,7 @@ func testHandingOver(t *testing.T, n namespace, front entrance) {
 	conn, err := n.dialService(t.Context(), n.clusterIP(t, "headway-keda")+":9003")
 	must(t, err)
 	must(t, conn.Close())
-	client := exec.CommandContext(t.Context(), n.crds+"/addons/kedaclient", conn.RemoteAddr().String(), podModel, kedaToken)
+	client := exec.CommandContext(t.Context(), n.crds+"/keda/kedaclient", conn.RemoteAddr().String(), podModel, kedaToken)
 	client.Stderr = t.Output()
 	output, err := client.StdoutPipe()
 	must(t, err)

@@ -18,7 +18,11 @@ const (
 )
 
 func TestKubernetes(t *testing.T) {
-	withCluster(t, func(c *cluster) {
+	inClusterNetwork(t, fetchCRDs, func(crds string) {
+		c := startControlPlane(t, crds)
+		c.createCRDs(t, crds)
+		c.images["envoyproxy/envoy"], c.images["lwepp"] = installed(t, "envoy/bin/envoy"), installed(t, "lwepp/lwepp")
+		c.startNodes(newNode(firstNode, map[string]string{"cpu": "1k", "memory": "1Ti", "pods": "1k", "nvidia.com/gpu": "1k"}, nil))
 		t.Run("up", func(t *testing.T) {
 			run := func(name string, test func(*testing.T, *cluster)) {
 				t.Run(name, func(t *testing.T) {
@@ -40,11 +44,7 @@ func TestKubernetes(t *testing.T) {
 			}
 		})
 		// This comes before the outage, since an API server that is starting refuses all until it has read the roles.
-		for _, call := range c.apiCalls(t) {
-			if user := call.User.Username; call.ResponseStatus.Code == http.StatusForbidden && strings.Contains(user, ":headway-") {
-				t.Fatalf("%s was forbidden to %s %s", user, call.Verb, call.RequestURI)
-			}
-		}
+		c.checkNothingForbidden(t, ":headway-")
 		t.Run("outage", func(t *testing.T) { testOutage(t, c) })
 	})
 }
