@@ -226,6 +226,12 @@ func (l *Ledger) Protect(id string, protected bool) {
 	}
 }
 
+// Holds reports whether a gang's seats are still good: on healthy nodes, with nothing there taken by others meanwhile.
+func (l *Ledger) Holds(id string) bool {
+	g := l.gangs[id]
+	return g != nil && g.state == running && !slices.ContainsFunc(g.seats, func(s seat) bool { return !s.node.healthy || s.node.isOverbooked(g.ask) })
+}
+
 // Evict is for a gang that the caller is stopping of its own accord. Its room may be promised to others from now on.
 func (l *Ledger) Evict(id string) {
 	if g := l.gangs[id]; g != nil && g.state == running {

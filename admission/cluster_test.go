@@ -40,9 +40,13 @@ func TestWhatOthersHaveTakenIsNeitherGrantedNorLent(t *testing.T) {
 func TestACardThatIsTakenAndBookedIsOwedByTheNextToComeFree(t *testing.T) {
 	w := newWorld(t, Options{}, racks(1, 2, gpus(2))...)
 	w.many(3, only(gang("g", "q", 1, 1), "a0"))
-	w.SetTaken("a0", gpus(1))
+	if w.SetTaken("a0", gpus(1)); w.Holds("g1") {
+		t.Error("three GPUs are held on a node of two")
+	}
 	w.end("g0")
-	w.want("g1", "")
+	if w.want("g1", ""); !w.Holds("g1") {
+		t.Error("the seat is not good again")
+	}
 	w.end("g1")
 	w.want("g2", "")
 }

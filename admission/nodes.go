@@ -231,10 +231,7 @@ func (n *node) count(sign int64) {
 	offered := n.size
 	if offered.add(&n.taken, -1); !n.healthy {
 		offered.add(&n.left, -1)
-		offered[gpu] = 0
-		for _, c := range n.cards {
-			offered[gpu] += c.booked
-		}
+		offered[gpu] = n.bookedCards()
 	}
 	for dim, amount := range offered {
 		if dim != spareCPU && dim != spareMemory {

@@ -99,6 +99,25 @@ func (n *node) holds(a *ask, devices uint64) bool {
 	return bits.OnesCount64(devices) == a.cards && bits.Len64(devices) <= len(n.cards)
 }
 
+// isOverbooked looks only at what the ask needs.
+func (n *node) isOverbooked(a *ask) bool {
+	left := n.left
+	left[gpu] = n.size[gpu] - n.taken[gpu] - n.bookedCards()
+	for dim, need := range a.need {
+		if need > 0 && left[dim] < 0 {
+			return true
+		}
+	}
+	return false
+}
+
+func (n *node) bookedCards() (booked int64) {
+	for _, c := range n.cards {
+		booked += c.booked
+	}
+	return booked
+}
+
 // each visits the domains of a tier under d, or the nodes.
 func (d *domain) each(tier int, visit func(*domain)) {
 	if d.node != nil || d.tier <= tier && tier > 0 {

@@ -94,6 +94,11 @@ func ReadTerms(metas ...*metav1.ObjectMeta) (Terms, error) {
 	return t, errors.Join(r.problems...)
 }
 
+// GroupOf returns the name of the pod's group, or "".
+func GroupOf(pod *metav1.ObjectMeta) string {
+	return (&reader{metas: []*metav1.ObjectMeta{pod}}).label(groupName)
+}
+
 // IsGated reports whether the pod has our gate.
 func IsGated(pod *corev1.PodSpec) bool {
 	return slices.Contains(pod.SchedulingGates, corev1.PodSchedulingGate{Name: Gate})
