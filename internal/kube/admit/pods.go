@@ -67,7 +67,7 @@ func (c *Controller) observePod(now time.Time, object *corev1.Pod) {
 // join moves the pod to the gang that its labels and its owner now say.
 func (c *Controller) join(p *pod) {
 	var g *gang
-	if isLabelled(&p.ObjectMeta) {
+	if isLabelled(&p.ObjectMeta) && !c.supply.isMoving(p) {
 		id, kind := gangIDOf(p.Pod)
 		g = c.gangOf(id, kind, p)
 		g.pods[p.UID] = p

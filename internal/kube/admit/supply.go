@@ -54,3 +54,9 @@ func (c *Controller) prefersNewNodes(*gang) bool { return false }
 
 // provide orders nodes for gangs that have quota but no room.
 func (c *Controller) provide(time.Time) {}
+
+// isMoving reports whether the pod is being replaced by one on another node. It then belongs to no gang.
+func (s *supply) isMoving(*pod) bool { return false }
+
+// avoidedBy returns nodes that this gang alone may not use.
+func (s *supply) avoidedBy(*gang) []string { return nil }
