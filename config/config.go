@@ -64,7 +64,7 @@ type Pool struct {
 	TTFTTarget     time.Duration `yaml:"ttftTarget"`
 	TokenGapTarget time.Duration `yaml:"tokenGapTarget"`
 	Replicas       Replicas      `yaml:"replicas"`
-	// Queue is the one of capacity that its launched replicas' GPUs count for.
+	// Queue is the one that its replicas count for: launched ones in capacity, and a workload's with the cluster's admitter.
 	Queue string `yaml:"queue"`
 	// Launch and Workload are the two ways to change that number.
 	Launch   Launch   `yaml:"launch"`

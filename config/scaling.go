@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"reflect"
@@ -10,6 +11,8 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/headway-gateway/headway/admission"
 )
 
 // Replicas bounds a pool that follows demand.
@@ -92,6 +95,31 @@ func (c *Config) checkScaling(k *checker) {
 	}
 	k.require(c.Control.Proxies == "" || isHostPort(c.Control.Proxies), "control.proxies", "%q is not an address such as headway-proxies:9090", c.Control.Proxies)
 	k.require(c.Control.Proxies != "" || !scales || c.Role != "control", "role", "control needs control.proxies, to hear of demand")
+}
+
+func (c Capacity) checkReplica(k *checker, p Pool, field string) {
+	l := p.Launch
+	if p.Queue != "" && l.GPUs == 0 {
+		c.Cluster.checkPoolQueue(k, p, field+".queue")
+	}
+	k.require(l.GPUs == 0 || len(c.Nodes) > 0, field+".launch.gpus", "needs capacity.nodes, such as [{name: here, resources: {gpu: 2}}]")
+	if l.GPUs == 0 || k.first != nil {
+		return
+	}
+	gang := admission.Gang{Queue: cmp.Or(p.Queue, ServingQueue), Members: 1, Resources: admission.Resources{"gpu": float64(l.GPUs)}, GPUMemory: int64(l.GPUMemory), Types: strings.Fields(l.Type)}
+	ledger, err := c.NewLedger()
+	if err == nil {
+		err = ledger.Submit(time.Time{}, gang)
+	}
+	k.noError(err, field+".launch")
+}
+
+func (c Cluster) checkPoolQueue(k *checker, p Pool, field string) {
+	k.require(c.Admitter != "" && p.Workload.Name != "" && p.Grows(), field, "needs launch.gpus, or else capacity.cluster.admitter and a workload that the gateway scales")
+	k.require(len(validation.IsValidLabelValue(p.Queue)) == 0, field, "%q cannot be a label: use up to 63 letters, digits, dots and hyphens", p.Queue)
+	k.require(!c.Admits() || c.Webhook.Listen != "", field, "needs capacity.cluster.webhook.listen, or nothing would gate the pods")
+	k.require(c.Admitter != "kueue" || p.Workload.Kind != "StatefulSet" || p.Replicas.Max == 1, field,
+		"Kueue admits a StatefulSet as one gang, whose size cannot change; use a Deployment or a LeaderWorkerSet")
 }
 
 func (l Launch) check(k *checker, field string) {

@@ -18,7 +18,7 @@ type Driver interface {
 	Start(urgent bool)
 	// SetDraining keeps new requests from a member, or lets them back.
 	SetDraining(id string, draining bool)
-	// Stop is for a member that is starting, or has drained.
+	// Stop is for a member that is refused or starting, or has drained.
 	Stop(id string)
 	// Close says that the pool is no longer this gateway's to change.
 	Close()
@@ -40,8 +40,10 @@ type Supply struct {
 // A Phase is where a member is in its life.
 type Phase string
 
-// The phases. Parked and Preparing members are the driver's own affair.
+// The phases. Parked and Preparing members are the driver's own affair. A Refused one is no supply: it
+// keeps a place in an admitter's queue, and nothing is being done for it.
 const (
+	Refused   Phase = "refused"
 	Starting  Phase = "starting"
 	Ready     Phase = "ready"
 	Draining  Phase = "draining"

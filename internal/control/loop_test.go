@@ -226,3 +226,26 @@ func TestASilentProxyIsMissed(t *testing.T) {
 		t.Errorf("missing is %q", missing)
 	}
 }
+
+func TestRefusedMembersAreNoSupplyAndGoFirst(t *testing.T) {
+	r := newRig(0, 8, "a")
+	refuse := func() {
+		r.supply.Members, r.supply.Blocked = append(r.supply.Members, Member{ID: "gated", Phase: Refused}), "no quota"
+	}
+	refuse()
+	want(t, "under load", r.run(2*time.Minute, 4), "a, gated refused")
+	if s := r.Status()[0]; s.Ready != 1 || s.Starting != 0 || s.Wanted < 5 || s.Problem != "no quota" || r.blocked != "" {
+		t.Errorf("got %+v, and requests are told %q", s, r.blocked)
+	}
+	for r.Status()[0].Wanted > 1 {
+		r.run(Interval, 0.1)
+	}
+	want(t, "in a dip", r.run(5*time.Second, 0.1), "a, gated refused")
+	want(t, "after it", r.run(6*time.Second, 0.1), "a")
+
+	r.supply.Members = nil
+	refuse()
+	if r.run(time.Second, 0.1); r.blocked != "no quota" {
+		t.Errorf("with nothing on its way, requests are told %q", r.blocked)
+	}
+}

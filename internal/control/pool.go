@@ -23,6 +23,8 @@ type pool struct {
 	phases map[string]phaseSince
 	// orderedAt is when the advice rose above what was ready, or zero.
 	orderedAt time.Time
+	// allWantedAt is when there was last no sign of a member too many, counting refused ones.
+	allWantedAt time.Time
 }
 
 type phaseSince struct {
@@ -90,6 +92,7 @@ func (p *pool) step(now time.Time, o autoscale.Observation, v view, drainFor tim
 		p.log.Info("replicas wanted", "now", d.Replicas, "before", p.status.Wanted, "reason", d.Reason)
 	}
 	if p.driver != nil && supply.Unknown == "" {
+		p.withdrawRefused(now, d.Replicas, v)
 		p.resize(d.Replicas, o.Queued > 0, v)
 		p.replaceOutdated(now, d.Replicas, v)
 		p.stopDrained(now, v, drainFor)
@@ -169,6 +172,22 @@ func (p *pool) sound(members []Member) []Member {
 	return slices.DeleteFunc(slices.Clone(members), func(m Member) bool { return m.Phase == Ready && p.phases[m.ID].lapsed })
 }
 
+// withdrawRefused lets them go before any other. While none other need go, they keep their place through a short dip.
+func (p *pool) withdrawRefused(now time.Time, wanted int, v view) {
+	const keepFor = 10 * time.Second
+	members := p.sound(p.driver.Supply().Members)
+	supplied, all := count(members, Starting, Ready), count(members, Refused, Starting, Ready)
+	if wanted >= all || !v.complete || p.allWantedAt.IsZero() {
+		p.allWantedAt = now
+	}
+	if wanted > 0 && wanted >= supplied && all <= p.settings.Replicas.Max && now.Sub(p.allWantedAt) < keepFor {
+		return
+	}
+	for all > wanted && p.retire(only(p.driver.Supply().Members, Refused), v) {
+		all--
+	}
+}
+
 // resize takes back a member that still drains before it starts another.
 func (p *pool) resize(wanted int, urgent bool, v view) {
 	supply := p.driver.Supply()
@@ -226,7 +245,7 @@ func (p *pool) retire(members []Member, v view) bool {
 		lossB, _ := v.of(b)
 		return cmp.Or(worth(a)-worth(b), lossA.Compare(lossB))
 	})
-	if victim.Phase == Starting {
+	if victim.Phase != Ready {
 		p.driver.Stop(victim.ID)
 		return true
 	}

@@ -53,7 +53,7 @@ func (g *Gateway) startControl() {
 	g.control = control.New(control.Options{
 		Settings: g.Config, Reports: reports, SetBlocked: g.dispatcher.SetBlocked, Log: g.log,
 		Launch:   func(pool config.Pool) control.Driver { return g.machine.Load().Drive(pool) },
-		Workload: func(pool config.Pool) control.Driver { return g.cluster.Drive(pool) },
+		Workload: func(pool config.Pool) control.Driver { return g.cluster.Drive(pool, g.Config().Capacity.Cluster.Admitter) },
 		Leads:    func() bool { return g.cluster.Leads() },
 	})
 	wakes := make(chan struct{}, 1)

@@ -18,14 +18,18 @@ import (
 // A driver scales a workload. Its methods only note what is to be, and run makes it so.
 type driver struct {
 	workload
-	cluster *Cluster
-	store   *store
+	admitter string
+	cluster  *Cluster
+	store    *store
 	// ordered is raised by Start, which must not wait out the rest after a failure.
 	ordered signal
 	closed  chan struct{}
 
-	mu   sync.Mutex // taken before the store's
-	pool config.Pods
+	mu    sync.Mutex // taken before the store's
+	pool  config.Pods
+	queue string
+	// unqueued is set while the workload cannot be put in that queue.
+	unqueued bool
 	// state is the last that was read, or nil, and replicas the scale that it is to have.
 	state    *workloadState
 	replicas int
@@ -37,6 +41,8 @@ type driver struct {
 	// orders are the times of those that have no pod yet, and starts are by the leading pod.
 	orders []time.Time
 	starts map[types.UID]startTime
+	// heldSince has when each undecided pod was first seen so.
+	heldSince map[types.UID]time.Time
 }
 
 type intent struct {
@@ -51,9 +57,9 @@ type startTime struct {
 }
 
 // Drive returns a driver for a pool's workload. It writes only while this gateway holds the Lease.
-func (c *Cluster) Drive(pool config.Pool) control.Driver {
+func (c *Cluster) Drive(pool config.Pool, admitter string) control.Driver {
 	d := &driver{
-		workload: workload{pool.Workload, cmp.Or(pool.Pods.Namespace, c.client.namespace)}, cluster: c, pool: pool.Pods,
+		workload: workload{pool.Workload, cmp.Or(pool.Pods.Namespace, c.client.namespace)}, admitter: admitter, cluster: c, pool: pool.Pods, queue: pool.Queue,
 		store: newStore(), ordered: make(signal, 1), closed: make(chan struct{}), intents: map[types.UID]*intent{},
 	}
 	d.unknown = d.String() + " has not been read yet"
@@ -64,7 +70,7 @@ func (c *Cluster) Drive(pool config.Pool) control.Driver {
 func (d *driver) Follow(pool config.Pool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.pool = pool.Pods
+	d.pool, d.queue = pool.Pods, pool.Queue
 	d.store.changed.raise()
 }
 
@@ -99,7 +105,7 @@ func (d *driver) arrange(live []*corev1.Pod) lineUp {
 	if d.state == nil {
 		return lineUp{}
 	}
-	return d.lineUp(live, d.state.Spec.Ordinals.Start, d.replicas, func(pod *corev1.Pod) mark {
+	return d.lineUp(live, d.state.Spec.Ordinals.Start, d.replicas, d.isRefused, func(pod *corev1.Pod) mark {
 		if i := d.intents[pod.UID]; i != nil {
 			return i.mark
 		}
@@ -107,10 +113,29 @@ func (d *driver) arrange(live []*corev1.Pod) lineUp {
 	})
 }
 
+// noteHolds times the pods that an admitter has not decided on.
+func (d *driver) noteHolds(live []*corev1.Pod, now time.Time) {
+	before := d.heldSince
+	d.heldSince = map[types.UID]time.Time{}
+	for _, pod := range live {
+		if hold(pod.Status.Reason) == undecided {
+			d.heldSince[pod.UID] = cmp.Or(before[pod.UID], now)
+		}
+	}
+}
+
+// isRefused takes a long silence for a refusal, since Kueue and Volcano do not tell a pod what they plan for it.
+func (d *driver) isRefused(pod *corev1.Pod) bool {
+	const patienceInPolls = 5
+	since, held := d.heldSince[pod.UID]
+	return hold(pod.Status.Reason) == refused || held && time.Since(since) > patienceInPolls*d.cluster.pace.poll
+}
+
 func (d *driver) Supply() control.Supply {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	live, ports, unknown := d.watched()
+	d.noteHolds(live, time.Now())
 	supply, l := control.Supply{Unknown: cmp.Or(d.unknown, unknown), Note: d.failure}, d.arrange(live)
 	if supply.Unknown == "" {
 		d.timeStarts(l, time.Now())
@@ -124,13 +149,17 @@ func (d *driver) Supply() control.Supply {
 				}
 			}
 		}
-		slices.Sort(g.Replicas)
+		if slices.Sort(g.Replicas); g.Phase == control.Refused {
+			supply.Blocked = "its replicas have not been admitted"
+		}
 		supply.Members = append(supply.Members, g.Member)
 	}
 	if l.unsettled {
 		supply.Note = cmp.Or(supply.Note, d.String()+" is in a rollout or has pods beyond its scale, so it does not shrink")
 	}
-	if d.refused > 0 {
+	if d.unqueued {
+		supply.Blocked, supply.Failing = "its workload cannot be put in its queue", true
+	} else if d.refused > 0 {
 		supply.Blocked, supply.Failing = "the cluster refuses to scale its workload", true
 	}
 	return supply
@@ -153,7 +182,9 @@ func (d *driver) timeStarts(l lineUp, now time.Time) {
 		case !g.isReady():
 			s.began = now
 		}
-		if s.took == 0 && g.isReady() && !s.began.IsZero() {
+		if g.Phase == control.Refused { // a wait for quota says nothing of how long a start takes
+			s.began = now
+		} else if s.took == 0 && g.isReady() && !s.began.IsZero() {
 			s.took = now.Sub(s.began)
 		}
 		d.starts[g.leader.UID], g.Took = s, s.took

@@ -1,8 +1,10 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"maps"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -60,11 +62,8 @@ func (d *driver) sync(ctx context.Context) trouble {
 	if !d.cluster.Leads() {
 		return trouble{}
 	}
-	scaling, marking := d.writeScale(ctx, state), d.writeMarks(ctx)
-	if marking.level > scaling.level {
-		return marking
-	}
-	return scaling
+	troubles := []trouble{d.writeQueue(ctx, state), d.writeScale(ctx, state), d.writeMarks(ctx)}
+	return slices.MaxFunc(troubles, func(a, b trouble) int { return cmp.Compare(a.level, b.level) })
 }
 
 // take gives up a scale that was to be written if it is out of date. The loop then decides anew from what there is.

@@ -36,12 +36,16 @@ type driven struct {
 }
 
 func (s *server) drive(t *testing.T, user, kind string, pods config.Pods) driven {
+	return s.driveInQueue(t, user, kind, pods, "", "")
+}
+
+func (s *server) driveInQueue(t *testing.T, user, kind string, pods config.Pods, admitter, queue string) driven {
 	c := s.configFor(t, user, "all")
 	c.Kubernetes.Gateway.ControllerName = ""
-	c.Pools = []config.Pool{{Name: "chat", Pods: pods, Workload: config.Workload{Kind: kind, Name: "chat"}}}
+	c.Pools = []config.Pool{{Name: "chat", Pods: pods, Queue: queue, Workload: config.Workload{Kind: kind, Name: "chat"}}}
 	r := startRig(t, c, testPace)
 	await(t, "a leader", func() (any, bool) { status := r.Status(); return status, status.Synced && status.Leader != "" })
-	return driven{r.Drive(c.Pools[0]), r}
+	return driven{r.Drive(c.Pools[0], admitter), r}
 }
 
 var bySelector = config.Pods{Selector: "app=chat", Ports: []int{8000}}

@@ -49,7 +49,8 @@ func (m mark) annotations(pod *corev1.Pod) map[string]any {
 	return patch
 }
 
-// trimMember keeps what a driver needs. Status.Message is what holds the pod up, and a pod that has ended counts as deleted.
+// trimMember keeps what a driver needs. Status.Message is what holds the pod up, and Status.Reason is its hold. A pod
+// that has ended counts as deleted.
 func trimMember(pod *corev1.Pod) *corev1.Pod {
 	kept := plan.Trim(pod).(*corev1.Pod)
 	kept.UID, kept.OwnerReferences, kept.DeletionTimestamp = pod.UID, pod.OwnerReferences, pod.DeletionTimestamp
@@ -61,6 +62,10 @@ func trimMember(pod *corev1.Pod) *corev1.Pod {
 		if c.Type == corev1.PodScheduled && c.Reason == corev1.PodReasonUnschedulable {
 			kept.Status.Message = fmt.Sprintf("the pod %s has no node: %.300s", pod.Name, c.Message)
 		}
+	}
+	held, why := holdOf(pod)
+	if kept.Status.Reason = string(held); why != "" {
+		kept.Status.Message = fmt.Sprintf("the pod %s waits: %.300s", pod.Name, why)
 	}
 	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
 		if waiting := c.State.Waiting; waiting != nil && strings.HasSuffix(waiting.Reason, "BackOff") {
@@ -76,6 +81,8 @@ type group struct {
 	leader *corev1.Pod
 	pods   []*corev1.Pod
 	mark   mark
+	// refused is set if any of its pods is.
+	refused bool
 }
 
 func (g *group) isReady() bool { return g.leader != nil && len(g.leader.Status.Conditions) > 0 }
@@ -86,6 +93,8 @@ func (g *group) phase() control.Phase {
 		return control.Draining
 	case g.isReady():
 		return control.Ready
+	case g.refused:
+		return control.Refused
 	}
 	return control.Starting
 }
@@ -100,8 +109,8 @@ type lineUp struct {
 	unsettled bool
 }
 
-// lineUp takes the pods that are not terminating, and a way to tell their marks.
-func (w workload) lineUp(live []*corev1.Pod, first, replicas int, markOf func(*corev1.Pod) mark) (l lineUp) {
+// lineUp takes the pods that are not terminating, and ways to tell their refusals and marks.
+func (w workload) lineUp(live []*corev1.Pod, first, replicas int, isRefused func(*corev1.Pod) bool, markOf func(*corev1.Pod) mark) (l lineUp) {
 	groups, revisions := map[string]*group{}, map[string]bool{}
 	for _, pod := range live {
 		index, leads, ours := w.place(pod)
@@ -113,13 +122,16 @@ func (w workload) lineUp(live []*corev1.Pod, first, replicas int, markOf func(*c
 			id = w.memberName(index)
 		}
 		g := cmp.Or(groups[id], &group{Member: control.Member{ID: id}})
+		g.refused = g.refused || isRefused(pod)
 		if groups[id], g.pods = g, append(g.pods, pod); leads {
 			g.leader, g.mark, revisions[pod.Labels[templateHash]] = pod, markOf(pod), true
 		}
 	}
 	for index := first; w.isOrdered() && index < first+replicas; index++ {
 		id := w.memberName(index)
-		l.counted = append(l.counted, cmp.Or(groups[id], &group{Member: control.Member{ID: id}}))
+		// A StatefulSet may make no pod until the one before it is ready.
+		stuck := index > first && l.counted[len(l.counted)-1].refused
+		l.counted = append(l.counted, cmp.Or(groups[id], &group{Member: control.Member{ID: id}, refused: stuck}))
 		delete(groups, id)
 	}
 	for _, g := range groups {
@@ -142,20 +154,23 @@ func (w workload) memberName(index int) string { return fmt.Sprintf("%s-%d", w.N
 
 // rank puts first those of a Deployment's pods that count towards its scale.
 func (g *group) rank() int {
-	if g.mark == remove {
+	switch {
+	case g.mark == remove:
+		return 3
+	case g.isReady():
+		return 0
+	case g.refused:
 		return 2
-	} else if !g.isReady() {
-		return 1
 	}
-	return 0
+	return 1
 }
 
 func (l lineUp) setPhases(ordered bool) {
 	allAboveDrain, isTop := true, true
 	for _, g := range slices.Backward(l.counted) {
-		// Several may drain at once. One that is starting would be stopped at once, so it must be the highest.
+		// Several may drain at once. One that is not up yet would be stopped at once, so it must be the highest.
 		g.Phase = g.phase()
-		g.Pinned = l.unsettled || ordered && !isTop && (!allAboveDrain || g.Phase == control.Starting)
+		g.Pinned = l.unsettled || ordered && !isTop && (!allAboveDrain || g.Phase == control.Starting || g.Phase == control.Refused)
 		allAboveDrain, isTop = allAboveDrain && g.Phase == control.Draining, false
 	}
 	for _, g := range l.surplus {

@@ -34,11 +34,13 @@ type workload struct {
 
 // workloadState is what matters of any of the three kinds.
 type workloadState struct {
-	Metadata struct{ ResourceVersion string }
+	Metadata metav1.ObjectMeta
 	Spec     struct {
-		Replicas int
-		Selector *metav1.LabelSelector
-		Ordinals struct{ Start int }
+		Replicas             int
+		Selector             *metav1.LabelSelector
+		Ordinals             struct{ Start int }
+		Template             *corev1.PodTemplateSpec
+		LeaderWorkerTemplate *struct{ LeaderTemplate, WorkerTemplate *corev1.PodTemplateSpec }
 	}
 }
 

@@ -38,10 +38,10 @@ type cluster struct {
 	t         *testing.T // whose end stops it
 	dir, crds string
 	// images has the programs that the kubelet runs, by the image's name without its tag.
-	images  map[string]string
-	api     *server
-	client  *kubernetes.Clientset
-	dynamic *dynamic.DynamicClient
+	images    map[string]string
+	api, etcd *server
+	client    *kubernetes.Clientset
+	dynamic   *dynamic.DynamicClient
 	*kubelet
 	*serviceProxy
 }
@@ -62,7 +62,7 @@ func startControlPlane(t *testing.T, crds string) *cluster {
 	settings.QPS = -1
 	c.client, c.dynamic = kubernetes.NewForConfigOrDie(settings), dynamic.NewForConfigOrDie(settings)
 
-	c.start("etcd", "--data-dir", c.path("etcd"), "--listen-client-urls", etcdURL, "--advertise-client-urls", etcdURL,
+	c.etcd = c.start("etcd", "--data-dir", c.path("etcd"), "--listen-client-urls", etcdURL, "--advertise-client-urls", etcdURL,
 		"--listen-peer-urls", etcdPeerURL, "--initial-advertise-peer-urls", etcdPeerURL, "--initial-cluster", "default="+etcdPeerURL)
 	c.startAPIServer(t)
 	return c

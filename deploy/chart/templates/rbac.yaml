@@ -40,12 +40,15 @@
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [{{ quote .Release.Name }}], verbs: [get, update]}
 {{- end }}
 
-{{/* Takes a workload. A rule cannot limit the pods, whose drain is an annotation, to those of one. */}}
+{{/* Takes a pool. A rule cannot limit the pods, whose drain is an annotation, to those of one. */}}
 {{- define "headway.workloadRules" }}
+{{- $verbs := empty .queue | ternary "get" "get, patch" }}
+{{- with .workload }}
 {{- $group := eq .kind "LeaderWorkerSet" | ternary "leaderworkerset.x-k8s.io" "apps" }}
-- {apiGroups: [{{ $group }}], resources: [{{ lower .kind }}s], resourceNames: [{{ quote .name }}], verbs: [get]}
+- {apiGroups: [{{ $group }}], resources: [{{ lower .kind }}s], resourceNames: [{{ quote .name }}], verbs: [{{ $verbs }}]}
 - {apiGroups: [{{ $group }}], resources: [{{ lower .kind }}s/scale], resourceNames: [{{ quote .name }}], verbs: [patch]}
 - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+{{- end }}
 {{- end }}
 
 {{/* Admission counts every pod on every node, and labelled objects may be in any namespace. */}}
@@ -94,7 +97,7 @@
   {{- range $.Values.config.pools }}
     {{- if and .workload (not (.replicas).adviseOnly) }}
       {{- $namespace := (.pods).namespace | default $.Release.Namespace }}
-      {{- $_ := set $rules $namespace (print (get $rules $namespace) (include "headway.workloadRules" .workload)) }}
+      {{- $_ := set $rules $namespace (print (get $rules $namespace) (include "headway.workloadRules" .)) }}
     {{- end }}
   {{- end }}
 {{- end }}

@@ -33,8 +33,8 @@ webhooks:
     objectSelector:
       matchExpressions: {{- toYaml $expressions | nindent 8 }}
     matchConditions:
-      - name: not-by-the-gateway
-        expression: request.userInfo.username != "system:serviceaccount:{{ $.Release.Namespace }}:{{ $.Release.Name }}-control"
+      - name: not-a-decision-of-the-gateway
+        expression: request.resource.resource != "jobs" || request.userInfo.username != "system:serviceaccount:{{ $.Release.Namespace }}:{{ $.Release.Name }}-control"
       - name: not-being-deleted
         expression: oldObject == null || !has(oldObject.metadata.deletionTimestamp)
       # Whatever labels a policy gives them, the gateway's own pods can start without it.
