@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/headway-gateway/headway/admission"
+	"github.com/headway-gateway/headway/internal/manifests"
 )
 
 // These queues exist unless the file has its own of their names.
@@ -26,7 +26,9 @@ type Capacity struct {
 	// Tiers are the keys of the nodes' topology, closest first. By default the one with the most domains is the closest.
 	Tiers  []string `yaml:"tiers"`
 	Queues []Queue  `yaml:"queues"`
-	Jobs   Jobs     `yaml:"jobs"`
+	// Manifests are files, folders or patterns with Volcano's, Kueue's or GKE's objects. They add queues and tiers.
+	Manifests []string `yaml:"manifests"`
+	Jobs      Jobs     `yaml:"jobs"`
 	// Cluster stands in the place of Nodes. Tiers are then labels of its nodes.
 	Cluster Cluster `yaml:"cluster"`
 }
@@ -87,7 +89,7 @@ func (n Nodes) Names() (names []string) {
 	return names
 }
 
-// LedgerOptions returns the tiers and the queues, with the built-in ones.
+// LedgerOptions returns the tiers and the queues, with the built-in ones and without the Manifests'.
 func (c Capacity) LedgerOptions() admission.Options {
 	const servingPriority = 1000
 	options := admission.Options{Tiers: c.tiers()}
@@ -107,21 +109,71 @@ func (c Capacity) LedgerOptions() admission.Options {
 	return options
 }
 
-// NewLedger returns one with these nodes and queues, and no gangs.
+// NewLedger returns one with these nodes and queues, and no gangs. It reads the Manifests.
 func (c Capacity) NewLedger() (*admission.Ledger, error) {
-	ledger, err := admission.New(c.LedgerOptions())
+	machine, err := c.readManifests()
+	if err != nil {
+		return nil, err
+	}
+	ledger, err := admission.New(machine.Options)
 	if err != nil {
 		return nil, &fieldError{field: "capacity.queues", problem: err.Error()}
 	}
 	for i, n := range c.Nodes {
-		node := admission.Node{Type: n.Type, Resources: n.Resources.plain(), GPUMemory: int64(n.GPUMemory), MIG: n.MIG, Labels: n.Topology}
+		node := admission.Node{Type: n.Type, Resources: n.Resources.plain(), GPUMemory: int64(n.GPUMemory), MIG: n.MIG}
 		for _, node.Name = range n.Names() {
+			node.Labels = machine.Labels(node.Name, n.Topology)
 			if err := ledger.AddNode(node); err != nil {
 				return nil, &fieldError{field: fmt.Sprintf("capacity.nodes[%d]", i), problem: err.Error()}
 			}
 		}
 	}
 	return ledger, nil
+}
+
+// Notes say what is done in the place of each field of the Manifests that is not honoured.
+func (c Capacity) Notes() (notes []string) {
+	machine, _ := c.readManifests() // Validate reports that
+	for _, note := range machine.Notes {
+		notes = append(notes, note.String())
+	}
+	return notes
+}
+
+func (c Capacity) readManifests() (manifests.Machine, error) {
+	own, inCluster := c.LedgerOptions(), c.Cluster.Admits()
+	if len(c.Manifests) == 0 && !inCluster {
+		return manifests.Machine{Options: own}, nil
+	}
+	objects, err := manifests.ReadFiles(c.Manifests)
+	if err != nil {
+		return manifests.Machine{}, &fieldError{field: "capacity.manifests", problem: err.Error()}
+	} else if err := checkAlone(own); err != nil {
+		return manifests.Machine{}, &fieldError{field: "capacity.queues", problem: err.Error()}
+	}
+	set := manifests.Translate(admission.Options{Tiers: c.Tiers, Queues: own.Queues}, objects)
+	if inCluster { // whose objects may have what the files lack
+		return manifests.Machine{Options: set.Options, Notes: set.Notes}, nil
+	} else if set.OwnFault != nil {
+		return manifests.Machine{}, &fieldError{field: "capacity.queues", problem: set.OwnFault.Error()}
+	}
+	var types []string
+	for _, n := range c.Nodes {
+		types = append(types, n.Type)
+	}
+	return set.OnMachine(types, own.Tiers), nil
+}
+
+// checkAlone takes a parent that is not among the queues to be a manifest's.
+func checkAlone(options admission.Options) error {
+	options.Queues = slices.Clone(options.Queues)
+	for i, q := range options.Queues {
+		if !slices.ContainsFunc(options.Queues, func(other admission.Queue) bool { return other.Name == q.Parent }) {
+			options.Queues[i].Parent = ""
+		}
+	}
+	_, err := admission.New(options)
+	return err
 }
 
 func (c Capacity) tiers() []string {
@@ -144,13 +196,14 @@ func (c *Config) checkCapacity(k *checker) {
 	const mostNodes = 1 << 19
 	s, nodes := c.Capacity, 0
 	total, devices := Resources{}, map[string]bool{}
+	k.require(!slices.Contains(s.Manifests, ""), "capacity.manifests", "has an empty path")
 	if c.checkCluster(k); s.Cluster.Admitter != "" {
 		if k.first == nil {
 			_, k.first = s.NewLedger()
 		}
 		return
 	}
-	k.require(len(s.Nodes) > 0 || len(s.Queues)+len(s.Tiers) == 0 && s.Jobs == Jobs{}, "capacity", "needs nodes, or cluster")
+	k.require(len(s.Nodes) > 0 || len(s.Queues)+len(s.Tiers)+len(s.Manifests) == 0 && s.Jobs == Jobs{}, "capacity", "needs nodes, or cluster")
 	k.require(s.Jobs.Enabled || s.Jobs.User == "", "capacity.jobs.user", "needs enabled: true")
 	k.require(!s.Jobs.Enabled || c.Role == "all", "capacity.jobs", "needs the role all")
 	tiers := s.tiers()
@@ -204,18 +257,6 @@ func (c Capacity) guaranteedUnder(parent, resource string, depth int) (sum Amoun
 		}
 	}
 	return sum
-}
-
-func (c Capacity) checkReplica(k *checker, p Pool, field string) {
-	l := p.Launch
-	k.require(p.Queue == "" || l.GPUs > 0, field+".queue", "needs launch.gpus")
-	k.require(l.GPUs == 0 || len(c.Nodes) > 0, field+".launch.gpus", "needs capacity.nodes, such as [{name: here, resources: {gpu: 2}}]")
-	if l.GPUs == 0 || k.first != nil {
-		return
-	}
-	gang := admission.Gang{Queue: cmp.Or(p.Queue, ServingQueue), Members: 1, Resources: admission.Resources{"gpu": float64(l.GPUs)}, GPUMemory: int64(l.GPUMemory), Types: strings.Fields(l.Type)}
-	ledger, _ := c.NewLedger() // it has been checked
-	k.noError(ledger.Submit(time.Time{}, gang), field+".launch")
 }
 
 // Devices returns each node's GPUs on this machine, by the node's name.

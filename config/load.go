@@ -68,6 +68,9 @@ func parse(text []byte, dir string, onlyKeys ...string) (Config, error) {
 	} {
 		resolve(path)
 	}
+	for i := range c.Capacity.Manifests {
+		resolve(&c.Capacity.Manifests[i])
+	}
 	for _, pool := range c.Pools {
 		for i := range pool.Backends {
 			resolve(&pool.Backends[i].CAFile)

@@ -50,7 +50,7 @@ optionally priority. An evicted job resumes with the time that it has left, plus
 			return p.print(command.OutOrStdout())
 		},
 	}
-	command.Flags().StringVar(&file, "config", "", "the `FILE` with capacity.nodes and capacity.queues")
+	command.Flags().StringVar(&file, "config", "", "the `FILE` with capacity.nodes, and capacity.queues or capacity.manifests")
 	command.Flags().DurationVar(&restartCost, "restart-cost", 0, "what each eviction adds to a job, such as 2m")
 	command.Flags().BoolVar(&asJSON, "json", false, "print JSON, with every job's runs")
 	return command
@@ -66,6 +66,9 @@ func plan(command *cobra.Command, configFile, jobsFile string, restartCost time.
 	ledger, err := c.Capacity.NewLedger()
 	if err != nil {
 		return r, err
+	}
+	for _, note := range c.Capacity.Notes() {
+		command.PrintErrln(note)
 	}
 	file, err := os.Open(jobsFile)
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 
@@ -87,7 +88,11 @@ func newCheck() *cobra.Command {
 			for _, pool := range c.Pools {
 				backends += len(pool.Backends)
 			}
-			_, err = fmt.Fprintf(command.OutOrStdout(), "%s is valid (pools: %d, backends: %d)\n", s.file, len(c.Pools), backends)
+			verdict := fmt.Sprintf("%s is valid (pools: %d, backends: %d)", s.file, len(c.Pools), backends)
+			if notes := c.Capacity.Notes(); len(notes) > 0 {
+				verdict += ", with these notes on its manifests:\n  " + strings.Join(notes, "\n  ")
+			}
+			_, err = fmt.Fprintln(command.OutOrStdout(), verdict)
 			return err
 		},
 	}

@@ -42,6 +42,9 @@ type Claim struct {
 func NewDesk(settings config.Capacity, log *slog.Logger) (*Desk, error) {
 	ledger, err := settings.NewLedger()
 	d := &Desk{log: log, ledger: ledger, claims: map[string]*Claim{}, nodes: map[string]config.Nodes{}, devices: settings.Devices()}
+	for _, note := range settings.Notes() {
+		log.Warn("a manifest is not followed in full", "note", note)
+	}
 	for _, group := range settings.Nodes {
 		for _, name := range group.Names() {
 			d.nodes[name] = group
@@ -147,11 +150,16 @@ type Status struct {
 	Queues []admission.Usage `json:"queues"`
 }
 
-// Status leaves out the built-in queues while they are empty.
+// Status says how things stand.
 func (d *Desk) Status() Status {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return Status{d.stats, slices.DeleteFunc(d.ledger.Usage(), func(u admission.Usage) bool {
+	return StatusOf(d.stats, d.ledger.Usage())
+}
+
+// StatusOf leaves out the built-in queues while they are empty.
+func StatusOf(stats Stats, queues []admission.Usage) Status {
+	return Status{stats, slices.DeleteFunc(slices.Clone(queues), func(u admission.Usage) bool {
 		return (u.Queue == config.DefaultQueue || u.Queue == config.ServingQueue) && cmp.Or(u.Running, u.Waiting, len(u.Used)) == 0
 	})}
 }
