@@ -105,7 +105,9 @@ func checkReloadable(old, next *config.Config) error {
 			return fmt.Errorf("%s can change only with a restart", fixed.key)
 		}
 	}
-	if !reflect.DeepEqual(old.Capacity, next.Capacity) {
+	if !reflect.DeepEqual(old.Capacity.Cluster, next.Capacity.Cluster) {
+		return errors.New("capacity.cluster can change only with a restart")
+	} else if !old.Capacity.Cluster.Admits() && !reflect.DeepEqual(old.Capacity, next.Capacity) {
 		return errors.New("capacity can change only with a restart, which jobs outlast")
 	}
 	if old.Envoy.Listen != "" && old.Limits.Body != next.Limits.Body { // gRPC's own limit follows it

@@ -5,6 +5,7 @@ import (
 
 	"github.com/headway-gateway/headway/config"
 	"github.com/headway-gateway/headway/internal/admin"
+	"github.com/headway-gateway/headway/internal/capacity"
 	"github.com/headway-gateway/headway/internal/envoy/xds"
 	"github.com/headway-gateway/headway/internal/fleet"
 	"github.com/headway-gateway/headway/internal/telemetry"
@@ -41,6 +42,12 @@ func (g *Gateway) status() admin.Status {
 	}
 	if g.cluster != nil {
 		s.Kubernetes = new(g.cluster.Status())
+		if a := g.cluster.Admission(); a != nil {
+			s.Capacity, s.Nodes = new(capacity.StatusOf(capacity.Stats{Admissions: a.Admissions, Evictions: a.Evictions}, a.Queues)), a.Nodes
+		}
+		if g.webhook != nil && g.webhook.Problem() != "" {
+			s.Kubernetes.Notes = append(s.Kubernetes.Notes, g.webhook.Problem())
+		}
 	}
 	return s
 }
@@ -66,7 +73,7 @@ func (g *Gateway) vitals() telemetry.Vitals {
 	v := telemetry.Vitals{
 		BodyBytes: g.proxy.BodyBytes(), ResumeBytes: g.proxy.ResumeBytes(), Connections: g.proxy.Connections(),
 		DroppedLines: g.logs.dropped(), ConfigRefused: s.RefusedReload != "", Leader: g.Config().Role != "proxy", Replicas: s.Replicas, Tenants: s.Tenants, Scaling: s.Scaling,
-		Snapshots: s.Snapshots,
+		Snapshots: s.Snapshots, Nodes: s.Nodes,
 	}
 	g.dispatcher.View(func(r *router.Router, queued int) { v.Queued, v.IndexBytes = queued, r.IndexBytes() })
 	if certificate := g.applied.Load().parsed(); certificate != nil && certificate.Leaf != nil {

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -84,7 +85,7 @@ func (c *client) request(verb string, k *kind, version, namespace string) *rest.
 }
 
 func (c *client) read(s scope, version string, options metav1.ListOptions) *rest.Request {
-	if options.LabelSelector = s.members; s.name != "" {
+	if options.LabelSelector = cmp.Or(s.members, s.labelled); s.name != "" {
 		options.FieldSelector = fields.OneTermEqualSelector("metadata.name", s.name).String()
 	}
 	return c.request(http.MethodGet, s.kind, version, s.namespace).SpecificallyVersionedParams(&options, metav1.ParameterCodec, metav1.SchemeGroupVersion)

@@ -1,5 +1,5 @@
 // Package kube watches a cluster and publishes the routing table that follows from it. While it holds the Lease
-// it writes status too, and scales workloads. The decisions on routes are in package plan.
+// it writes status too, scales workloads and admits gangs. The decisions are in the packages plan and admit.
 package kube
 
 import (
@@ -17,6 +17,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/kube/admit"
 	"github.com/headway-gateway/headway/internal/kube/plan"
 	"github.com/headway-gateway/headway/internal/routes"
 )
@@ -54,6 +55,8 @@ type Cluster struct {
 	// writer and election are nil for the role proxy.
 	writer   *writer
 	election *election
+	// admitter is nil for that role too, and unless the gateway owns the quota.
+	admitter *admitter
 
 	ctx     context.Context // ends with Close
 	stop    context.CancelFunc
@@ -97,6 +100,9 @@ func start(o Options, pace pace) (*Cluster, error) {
 	if err := c.Check(o.Config); err != nil {
 		return nil, err
 	}
+	if c.role != "proxy" && o.Config.Capacity.Cluster.Admits() {
+		c.admitter = &admitter{cluster: c, log: o.Log}
+	}
 	c.Configure(o.Config)
 	if c.role != "proxy" {
 		c.writer = newWriter(client, &c.current, pace, o.Log)
@@ -111,7 +117,11 @@ func start(o Options, pace pace) (*Cluster, error) {
 	c.running.Go(func() { c.follow(ctx) })
 	if c.election != nil {
 		c.running.Go(func() { c.election.campaign(ctx) })
-		c.running.Go(func() { c.election.whileLeading(ctx, c.writer.run) })
+		tasks := []func(context.Context){c.writer.run}
+		if c.admitter != nil {
+			tasks = append(tasks, c.admitter.run)
+		}
+		c.running.Go(func() { c.election.whileLeading(ctx, tasks...) })
 	}
 	return c, nil
 }
@@ -132,6 +142,9 @@ func (c *Cluster) Check(next *config.Config) error {
 
 // Configure takes up a reload that passed Check.
 func (c *Cluster) Configure(next *config.Config) {
+	if c.admitter != nil {
+		c.admitter.configure(next.Capacity)
+	}
 	if c.role == "control" {
 		return
 	}
@@ -165,6 +178,14 @@ func (c *Cluster) Leads() (leads bool) {
 	return leads
 }
 
+// Admission says how the capacity is used, or nil unless this gateway is admitting.
+func (c *Cluster) Admission() *admit.Status {
+	if c.admitter == nil {
+		return nil
+	}
+	return c.admitter.status.Load()
+}
+
 // Status says how things stand.
 func (c *Cluster) Status() Status {
 	const mostNotes = 20
@@ -182,6 +203,9 @@ func (c *Cluster) Status() Status {
 	}
 	if current := c.current.Load(); current != nil {
 		s.Synced, s.Notes = true, append(s.Notes, current.Notes...)
+	}
+	if admission := c.Admission(); admission != nil {
+		s.Notes = append(s.Notes, admission.Notes...)
 	}
 	if len(s.Notes) > mostNotes {
 		s.Notes = append(s.Notes[:mostNotes], fmt.Sprintf("and %d more", len(s.Notes)-mostNotes))

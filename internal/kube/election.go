@@ -64,15 +64,19 @@ func (e *election) campaign(ctx context.Context) {
 	}
 }
 
-// whileLeading runs work in each term, with a context that ends with it.
-func (e *election) whileLeading(ctx context.Context, work func(context.Context)) {
+// whileLeading runs the tasks side by side in each term, with a context that ends with it.
+func (e *election) whileLeading(ctx context.Context, tasks ...func(context.Context)) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case term := <-e.terms:
 			e.setLeads(true, "took the Lease")
-			work(term)
+			var working sync.WaitGroup
+			for _, task := range tasks {
+				working.Go(func() { task(term) })
+			}
+			working.Wait()
 			e.setLeads(false, "no longer holds the Lease")
 		}
 	}

@@ -65,8 +65,8 @@ func (c *Cluster) watchOnly(ctx context.Context, s *store, scopes map[scope]bool
 	for scope := range scopes {
 		if s.shelves[scope] == nil {
 			ctx, stop := context.WithCancel(ctx)
-			w := &watcher{shelf: &shelf{scope: scope, store: s, stop: stop}, cluster: c}
-			s.shelves[scope] = w.shelf
+			s.shelves[scope] = &shelf{scope: scope, store: s, stop: stop}
+			w := &watcher{scope: scope, sink: s.shelves[scope], cluster: c}
 			c.running.Go(func() { w.run(ctx) })
 		}
 	}

@@ -3,16 +3,23 @@ package kube
 import (
 	"slices"
 
+	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	inference "sigs.k8s.io/gateway-api-inference-extension/api/v1"
 	gw "sigs.k8s.io/gateway-api/apis/v1"
 
 	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/kube/admit"
 	"github.com/headway-gateway/headway/internal/kube/plan"
+	"github.com/headway-gateway/headway/internal/kube/provision"
+	"github.com/headway-gateway/headway/internal/manifests"
 )
 
 // A kind is one of the cluster's resources.
@@ -41,14 +48,36 @@ var (
 	objectives    = &kind{"llm-d.ai", "InferenceObjective", "inferenceobjectives", []string{"v1alpha2", "v1"}, &plan.Objective{}, &plan.ObjectiveList{}, false}
 	oldObjectives = &kind{"inference.networking.x-k8s.io", "InferenceObjective", "inferenceobjectives", []string{"v1alpha2"}, &plan.Objective{}, &plan.ObjectiveList{}, false}
 
-	kinds = []*kind{pods, services, secrets, namespaces, endpointSlices, classes, gateways, httpRoutes, grants, inferencePools, objectives, oldObjectives}
+	nodes           = &kind{"", "Node", "nodes", v1, &corev1.Node{}, &corev1.NodeList{}, true}
+	events          = &kind{"", "Event", "events", v1, &corev1.Event{}, &corev1.EventList{}, true}
+	podTemplates    = &kind{"", "PodTemplate", "podtemplates", v1, &corev1.PodTemplate{}, &corev1.PodTemplateList{}, true}
+	jobs            = &kind{batchv1.GroupName, "Job", "jobs", v1, &batchv1.Job{}, &batchv1.JobList{}, true}
+	budgets         = &kind{policyv1.GroupName, "PodDisruptionBudget", "poddisruptionbudgets", v1, &policyv1.PodDisruptionBudget{}, &policyv1.PodDisruptionBudgetList{}, true}
+	priorityClasses = &kind{schedulingv1.GroupName, "PriorityClass", "priorityclasses", v1, &schedulingv1.PriorityClass{}, &schedulingv1.PriorityClassList{}, true}
+	workerSets      = &kind{lwsGroup, leaderWorkerSet, "leaderworkersets", v1, &admit.LeaderWorkerSet{}, &admit.LeaderWorkerSetList{}, false}
+	nodeRequests    = &kind{provision.Resource.Group, provision.Kind, provision.Resource.Resource, v1, &provision.Request{}, &provision.RequestList{}, false}
+
+	// admissionKinds are watched in all namespaces while the gateway admits.
+	admissionKinds = append([]*kind{pods, namespaces, nodes, jobs, budgets, priorityClasses, workerSets, nodeRequests}, manifestKinds()...)
+
+	kinds = append([]*kind{services, secrets, endpointSlices, classes, gateways, httpRoutes, grants, inferencePools, objectives, oldObjectives, events, podTemplates}, admissionKinds...)
 )
+
+func manifestKinds() (kinds []*kind) {
+	for _, k := range manifests.Kinds {
+		kinds = append(kinds, &kind{k.Group, k.Kind, k.Resource, k.Versions, &unstructured.Unstructured{}, &unstructured.UnstructuredList{}, false})
+	}
+	return kinds
+}
 
 func (k *kind) String() string {
 	return schema.GroupResource{Group: k.group, Resource: k.resource}.String()
 }
 
-func (k *kind) optional() bool { return k == objectives || k == oldObjectives }
+// optional reports whether a cluster may well be without it.
+func (k *kind) optional() bool {
+	return k == objectives || k == oldObjectives || !k.builtIn && slices.Contains(admissionKinds, k)
+}
 
 func newScheme() *runtime.Scheme {
 	scheme := runtime.NewScheme()
@@ -69,11 +98,16 @@ type scope struct {
 	namespace, name string
 	// members, if set, is a label selector. The scope then has a workload's pods, as trimMember leaves them.
 	members string
+	// labelled, if set, is a label that its objects have.
+	labelled     string
+	forAdmission bool
 }
 
 func (s scope) trim(object plan.Object) plan.Object {
 	if s.members != "" {
 		return trimMember(object.(*corev1.Pod))
+	} else if s.forAdmission {
+		return admit.Trim(object)
 	}
 	return plan.Trim(object)
 }

@@ -35,7 +35,7 @@ func newStore() *store {
 	return s
 }
 
-// A shelf is one watch's part of the store. It is a cache.ReflectorStore.
+// A shelf is one watch's part of the store. It is a sink.
 type shelf struct {
 	scope
 	store *store
@@ -72,6 +72,8 @@ func (s *shelf) Replace(list []any, _ string) error {
 }
 
 func (s *shelf) Resync() error { return nil }
+
+func (s *shelf) lag(why *string) { s.behind.Store(why) }
 
 func (s *shelf) replace(list []any, refusal string) {
 	s.store.mu.Lock()

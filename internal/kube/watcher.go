@@ -16,9 +16,19 @@ import (
 	"k8s.io/klog/v2"
 )
 
-// A watcher keeps a shelf up to date, and tells health how its calls fare.
+// A sink takes what a watcher reads.
+type sink interface {
+	cache.ReflectorStore
+	// replace takes a listing that is trimmed already, or none and why there is none to be had.
+	replace(list []any, refusal string)
+	// lag takes why what it has may be out of date, or nil.
+	lag(why *string)
+}
+
+// A watcher keeps a sink up to date, and tells health how its calls fare.
 type watcher struct {
-	*shelf
+	scope
+	sink
 	cluster *Cluster
 	// version is the one that the API server serves.
 	version string
@@ -43,7 +53,7 @@ func (w *watcher) run(ctx context.Context) {
 		first.Cap *= 3
 	}
 	calls := cache.ToListWatcherWithWatchListSemantics(&cache.ListWatch{ListWithContextFunc: w.list, WatchFuncWithContext: w.watch}, w)
-	reflector := cache.NewReflectorWithOptions(calls, nil, w.shelf, cache.ReflectorOptions{Name: w.kind.String(), Logger: &klog.Logger{}, Backoff: new(first)})
+	reflector := cache.NewReflectorWithOptions(calls, nil, w.sink, cache.ReflectorOptions{Name: w.kind.String(), Logger: &klog.Logger{}, Backoff: new(first)})
 	for backoff := first; ctx.Err() == nil; sleep(ctx, backoff.Step()) {
 		began := time.Now()
 		// The calls have reported their own errors.
@@ -82,7 +92,7 @@ func (w *watcher) watch(ctx context.Context, options metav1.ListOptions) (watch.
 	w.endWatch = end
 	events, err := w.cluster.client.watch(bounded, w.scope, w.version, options)
 	if err == nil {
-		w.behind.Store(nil)
+		w.lag(nil)
 		w.cluster.health.report(w, trouble{})
 	} else if ctx.Err() == nil {
 		w.failed("watch", err)
@@ -108,7 +118,7 @@ func (w *watcher) failed(verb string, err error) trouble {
 	case t.level == refusal && (w.kind == secrets || w.kind.optional()):
 		t.level = remark
 	}
-	w.behind.Store(&t.text)
+	w.lag(&t.text)
 	w.cluster.health.report(w, t)
 	return t
 }

@@ -56,7 +56,7 @@ type Controller struct {
 }
 
 // Stats count what has been done in this term.
-type Stats struct{ Admissions, Evictions, Rollbacks int }
+type Stats struct{ Admissions, Evictions int }
 
 // New returns a controller that knows no object yet.
 func New(settings Settings) *Controller {

@@ -48,7 +48,6 @@ func (c *Controller) checkProgress(now time.Time, g *gang) {
 		c.checkSeats(now, g)
 		return
 	}
-	c.stats.Rollbacks++
 	c.setBack(now, g, reason, refusing)
 	c.stop(now, g, "RolledBack", reason)
 }

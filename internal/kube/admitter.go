@@ -1,0 +1,172 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"reflect"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/kube/admit"
+	"github.com/headway-gateway/headway/internal/kube/plan"
+	"github.com/headway-gateway/headway/internal/kube/provision"
+	"github.com/headway-gateway/headway/internal/manifests"
+)
+
+const (
+	defaultWritesPerSecond = 300
+	// mostCalls are under way at once.
+	mostCalls = 64
+	// remarksPerSecond keeps explanations from loading the API server while thousands wait.
+	remarksPerSecond = 20
+	admissionTick    = 250 * time.Millisecond
+)
+
+// An admitter runs admission's controller while the gateway leads.
+type admitter struct {
+	cluster  *Cluster
+	log      *slog.Logger
+	settings atomic.Pointer[admit.Settings]
+	// status is nil unless it leads, and has read the cluster.
+	status atomic.Pointer[admit.Status]
+}
+
+// A term is the admitter's state for one time as the leader. Nothing is kept from one to the next.
+type term struct {
+	*admitter
+	controller *admit.Controller
+	applied    *admit.Settings
+	feeds      []*feed
+	changes    chan change
+	working    sync.WaitGroup
+
+	writes, remarks *rate.Limiter
+	calls           int
+	// quietUntil lets the watches catch up after one has been cut off.
+	quietUntil, reported time.Time
+}
+
+// configure keeps the last files if they can no longer be read, as they could when the configuration was checked.
+func (a *admitter) configure(capacity config.Capacity) {
+	before := cmp.Or(a.settings.Load(), new(admit.Settings))
+	files, err := manifests.ReadFiles(capacity.Manifests)
+	if err != nil {
+		a.log.Warn("cannot read capacity.manifests", "error", err)
+		files = before.Files
+	}
+	if next := (&admit.Settings{Capacity: capacity, Files: files}); !reflect.DeepEqual(before, next) {
+		a.settings.Store(next)
+	}
+}
+
+func (a *admitter) run(ctx context.Context) {
+	settings := a.settings.Load()
+	perSecond := cmp.Or(settings.Cluster.WritesPerSecond, defaultWritesPerSecond)
+	t := &term{
+		admitter: a, controller: admit.New(*settings), applied: settings, changes: make(chan change, 4096),
+		writes: rate.NewLimiter(rate.Limit(perSecond), 2*perSecond), remarks: rate.NewLimiter(remarksPerSecond, 5*remarksPerSecond),
+	}
+	defer a.status.Store(nil)
+	defer t.working.Wait()
+	for _, k := range admissionKinds {
+		f := &feed{term: ctx, changes: t.changes, known: map[types.UID]plan.Object{}}
+		f.watcher = &watcher{scope: scope{kind: k, forAdmission: true}, sink: f, cluster: a.cluster}
+		if k == nodeRequests {
+			f.watcher.labelled = provision.OrderLabel
+		}
+		t.feeds = append(t.feeds, f)
+		t.working.Go(func() { f.watcher.run(ctx) })
+	}
+	for rest := admissionTick; t.gather(ctx, rest); {
+		now := time.Now()
+		if rest = admissionTick; t.isInformed(now) {
+			t.step(now)
+			rest = t.write(ctx)
+			// Slow steps earn a rest, in which more changes gather for the next.
+			if took := time.Since(now); took > time.Millisecond {
+				sleep(ctx, min(took/2, admissionTick))
+			}
+		}
+	}
+}
+
+// gather makes the changes that have come, and waits that long for the first. It reports whether the term goes on.
+func (t *term) gather(ctx context.Context, wait time.Duration) bool {
+	select {
+	case <-ctx.Done():
+	case <-time.After(wait):
+	case first := <-t.changes:
+		now := time.Now()
+		first(now, t.controller)
+		for range len(t.changes) {
+			(<-t.changes)(now, t.controller)
+		}
+	}
+	return ctx.Err() == nil
+}
+
+// isInformed keeps the controller from judging by what may be out of date: a pod that seems unbound may be running.
+func (t *term) isInformed(now time.Time) bool {
+	if slices.ContainsFunc(t.feeds, func(f *feed) bool { return f.behind.Load() }) {
+		t.quietUntil = now.Add(t.cluster.pace.poll)
+	}
+	return !now.Before(t.quietUntil) && !slices.ContainsFunc(t.feeds, func(f *feed) bool { return !f.listed })
+}
+
+func (t *term) step(now time.Time) {
+	if settings := t.settings.Load(); settings != t.applied {
+		t.applied = settings
+		t.controller.Configure(*settings)
+	}
+	if t.controller.Step(now); now.Sub(t.reported) < admissionTick {
+		return
+	}
+	status := t.controller.Status()
+	before := cmp.Or(t.status.Swap(&status), new(admit.Status))
+	if t.reported = now; !slices.Equal(before.Notes, status.Notes) {
+		for _, note := range status.Notes {
+			if !slices.Contains(before.Notes, note) {
+				t.log.Warn("admission", "note", note)
+			}
+		}
+	}
+}
+
+// write starts as many calls as the limits allow, and returns when to try again.
+func (t *term) write(ctx context.Context) time.Duration {
+	for t.calls < mostCalls {
+		now := time.Now()
+		if lack := 1 - t.writes.TokensAt(now); lack > 0 {
+			return min(time.Duration(lack/float64(t.writes.Limit())*float64(time.Second)), admissionTick)
+		}
+		// Remarks leave half of the burst for work that is yet to come.
+		w := t.controller.Next(now, t.remarks.TokensAt(now) >= 1 && t.writes.TokensAt(now) > float64(t.writes.Burst())/2)
+		if w == nil {
+			break
+		} else if t.writes.ReserveN(now, 1); w.Remark {
+			t.remarks.ReserveN(now, 1)
+		}
+		t.calls++
+		t.working.Go(func() {
+			reply, err := t.cluster.client.carryOut(ctx, w)
+			if err != nil {
+				t.log.Debug("a call of admission failed", "verb", w.Verb, "object", plan.NameOf(w.Object), "error", err)
+			}
+			select {
+			case <-ctx.Done():
+			case t.changes <- func(now time.Time, c *admit.Controller) {
+				t.calls--
+				c.Done(now, w, reply, err)
+			}:
+			}
+		})
+	}
+	return admissionTick
+}
