@@ -88,12 +88,12 @@ func (c *Controller) Step(now time.Time) {
 		if c.isOutdated(now) {
 			c.rebuild()
 		}
-		if round == 0 {
-			c.provide(now)
-		}
 		c.enterNodes(now)
 		c.reconcile(now)
 		c.countOthers()
+		if !c.isOutdated(now) {
+			c.provide(now)
+		}
 		if !c.isOutdated(now) {
 			c.protect(now)
 			c.decide(now)

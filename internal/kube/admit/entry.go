@@ -89,7 +89,7 @@ func (c *Controller) checkReady(now time.Time, g *gang) (err error) {
 // addWishes adds where it may be placed.
 func (c *Controller) addWishes(now time.Time, g *gang, spec *admission.Gang) (err error) {
 	spec.Queue, spec.Soft, spec.Meek = g.queue, g.terms.Soft, c.prefersNewNodes(g)
-	spec.Only = c.filterFor(g.specs, slices.Concat(cmp.Or(c.setbackOf(now, g), new(setback)).nodes, c.supply.avoidedBy(g)))
+	spec.Only = onlyOn(c.supply.targetOf(g), c.filterFor(g.specs, cmp.Or(c.setbackOf(now, g), new(setback)).nodes))
 	spec.Apart = g.members > 1 && slices.ContainsFunc(g.specs, keepsApart)
 	if g.shape.needsAccelerator() {
 		spec.Types = c.set.Types(g.queue)

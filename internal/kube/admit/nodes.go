@@ -63,6 +63,7 @@ func (c *Controller) enterNodes(now time.Time) {
 		c.recount[name] = true
 	}
 	clear(c.changedNodes)
+	c.supply.stirred = true
 	maps.Copy(c.dirty, c.unfit)
 }
 

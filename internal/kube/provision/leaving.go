@@ -55,7 +55,7 @@ func noticeOf(node *corev1.Node) (corev1.Taint, bool) {
 	return corev1.Taint{}, false
 }
 
-// Leaving reports whether work should move off the node, and by when. It goes by the classes of the last Step.
+// Leaving reports whether work should move off the node, and by when.
 func (p *Planner) Leaving(now time.Time, node *corev1.Node) (deadline time.Time, reason string, ok bool) {
 	if taint, found := noticeOf(node); found {
 		given, left := cmp.Or(p.noticed[node.Name], now), notices[taint.Key]
@@ -81,7 +81,7 @@ func (p *Planner) termOf(node *corev1.Node) (renew, end time.Time, bounded bool)
 	if !rule.Queued && node.Labels[maxRunLabel] == "" && node.Annotations[endAnnotation] == "" {
 		return renew, end, false
 	}
-	rules := p.classes[node.Labels[ClassLabel]].Rules
+	rules := p.Classes[node.Labels[ClassLabel]].Rules
 	if at := slices.IndexFunc(rules, func(r autoscale.NodeRule) bool { return matcher(autoscale.Offer{NodeRule: r, Number: 1})(node) }); at >= 0 {
 		rule = rules[at]
 	}

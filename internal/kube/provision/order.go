@@ -146,13 +146,7 @@ func (r *round) follow(n Need) (Standing, bool) {
 			r.market.Delivered(r.now, offer, o.placed)
 		}
 	}
-	return Standing{
-		Delivered: true, Reason: "its new nodes have come, by " + describe(n, offer), Tolerations: r.Tolerations(n.Pod),
-		Annotations: map[string]string{
-			"autoscaling.x-k8s.io/consume-provisioning-request": o.Request.Name,
-			"autoscaling.x-k8s.io/provisioning-class-name":      o.Request.Spec.Class,
-		},
-	}, true
+	return Standing{Delivered: true, Reason: "its new nodes have come, by " + describe(n, offer), Annotations: o.Request.pass()}, true
 }
 
 // await keeps what has come of an order from other gangs, unless no autoscaler is at work on the rest.
@@ -252,6 +246,8 @@ func (r *round) place(n Need, mayOrder bool) Standing {
 		return Standing{Reason: r.unsatisfiable(n) + r.shortages(n, offers, "", passed)}
 	} else if !mayOrder {
 		return Standing{Reason: fmt.Sprintf("it waits to order nodes, as %d orders are open", mostOrders)}
+	} else if n.Early {
+		return Standing{Coming: true, Reason: "it is about to order nodes"}
 	}
 	o := &order{record: record{recordVersion, n.ID, offer.Key, last.Attempt + 1}, placed: r.now, short: true}
 	o.Order = r.draft(n, offer, o.record)

@@ -25,26 +25,28 @@ type Need struct {
 	// Owner takes the order with it when it is deleted.
 	Owner   metav1.OwnerReference
 	Members int
-	Pod     *corev1.PodSpec
+	// Pod has its requests and tolerations as the API server would fill them in.
+	Pod *corev1.PodSpec
 	// Apart wants a node for each member.
 	Apart bool
 	// Room returns how many members fit in what is free on a node now, whether or not it is Held.
-	Room func(node *corev1.Node) int
-	// Older needs are served first.
+	Room  func(node *corev1.Node) int
 	Since time.Time
+	// Early is set while it may yet find room. An order that it has is kept, but none is placed.
+	Early bool
 	// Replaces is the node that is about to go, if any.
 	Replaces string
 }
 
 // A View is the cluster as it is now. Step changes nothing in it.
 type View struct {
+	// Needs are served in their order.
 	Needs []Need
 	// Running reports whether the gang of a need that is gone has started, and still runs. If not, its order is cancelled.
 	Running func(id string) bool
 	// Requests are those with OrderLabel.
 	Requests []*Request
 	Nodes    []*corev1.Node
-	Classes  map[string]autoscale.NodeClass
 }
 
 // A Plan is safe to repeat. What does not show in the next View is asked for again after a few seconds.
@@ -52,7 +54,7 @@ type Plan struct {
 	Create []Order
 	// Delete also stands for the PodTemplate of the same name.
 	Delete []*Request
-	// Standings are by the need's ID.
+	// Standings are by the need's ID. A gang that has started keeps its Annotations while its request lasts.
 	Standings map[string]Standing
 	// Held are new nodes that no gang may use until their order is whole.
 	Held map[string]bool
@@ -72,9 +74,8 @@ type Standing struct {
 	Reason string
 	// Coming is set while nodes are on order, and Delivered once all are there.
 	Coming, Delivered bool
-	// Annotations and Tolerations are for the pods that will use the nodes.
+	// Annotations are for the pods that will use the nodes.
 	Annotations map[string]string
-	Tolerations []corev1.Toleration
 }
 
 const (
@@ -87,9 +88,11 @@ const (
 // A Planner keeps what it has learned of stock and of delivery times. A new one takes up the orders that it finds.
 type Planner struct {
 	Tally
-	market  autoscale.Market
-	classes map[string]autoscale.NodeClass
-	now     time.Time
+	// Classes are the ComputeClasses, which the caller keeps up to date.
+	Classes map[string]autoscale.NodeClass
+
+	market autoscale.Market
+	now    time.Time
 	// orders has the latest for each need, even if that has been given up.
 	orders map[needKey]*order
 	// cancelled has when each request was last in a Plan's Delete.
@@ -123,14 +126,13 @@ type round struct {
 
 // Step decides what to order and what to cancel.
 func (p *Planner) Step(now time.Time, view View) Plan {
-	p.now, p.classes = now, view.Classes
+	p.now = now
 	r := round{Planner: p, View: view, Plan: Plan{Standings: map[string]Standing{}, Held: map[string]bool{}}, claimed: map[string]bool{}}
 	r.takeUpRequests()
 	r.followNodes()
-	needs := slices.SortedFunc(slices.Values(view.Needs), func(a, b Need) int { return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.ID, b.ID)) })
 	unwanted, open := maps.Clone(p.orders), 0
 	var unordered []Need
-	for _, n := range needs {
+	for _, n := range view.Needs {
 		delete(unwanted, n.key())
 		if standing, stands := r.follow(n); !stands {
 			unordered = append(unordered, n)
@@ -139,7 +141,9 @@ func (p *Planner) Step(now time.Time, view View) Plan {
 		}
 	}
 	for key, o := range unwanted {
-		if !o.isInUse(view.Running) {
+		if o.isInUse(view.Running) {
+			r.Standings[o.Need] = Standing{Annotations: o.Request.pass()}
+		} else {
 			r.cancel(o)
 			delete(p.orders, key)
 		}

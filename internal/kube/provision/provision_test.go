@@ -51,11 +51,17 @@ func newCloud(t *testing.T, rules ...autoscale.NodeRule) *cloud {
 	return c
 }
 
+func (c *cloud) newLeader() *provision.Planner {
+	p := provision.New()
+	p.Classes = c.Classes
+	return p
+}
+
 func (c *cloud) need(id string, members int) *provision.Need {
 	c.Needs = append(c.Needs, provision.Need{
 		ID: id, Namespace: "team", Members: members, Since: c.now, Owner: metav1.OwnerReference{APIVersion: "batch/v1", Kind: "Job", Name: id, UID: "uid"},
 		Pod: &corev1.PodSpec{NodeSelector: map[string]string{provision.ClassLabel: "gpus"}, Containers: []corev1.Container{{
-			Env: []corev1.EnvVar{{Name: "KEY", Value: "secret"}}, Resources: corev1.ResourceRequirements{Limits: corev1.ResourceList{"nvidia.com/gpu": resource.MustParse("8")}},
+			Env: []corev1.EnvVar{{Name: "KEY", Value: "secret"}}, Resources: corev1.ResourceRequirements{Requests: corev1.ResourceList{"nvidia.com/gpu": resource.MustParse("8")}},
 		}}},
 		Room: func(node *corev1.Node) int { return map[bool]int{false: 1}[c.full[node.Name]] },
 	})
@@ -157,6 +163,14 @@ func TestStockOutsFallThroughThePrioritiesAndThenWait(t *testing.T) {
 	c.wantReason("job", "asks for room for 2 by priority 1 (spot) of the ComputeClass gpus")
 }
 
+func TestANamedPoolMayBeOfSpotNodes(t *testing.T) {
+	c := newCloud(t, autoscale.NodeRule{Labels: map[string][]string{"cloud.google.com/gke-nodepool": {"cheap"}}})
+	c.need("job", 1)
+	if c.pass(0); !c.asksFor(c.node("cloud.google.com/gke-nodepool", "cheap", spotLabel, "true")) {
+		t.Error("it asks for nodes that the pool does not have")
+	}
+}
+
 func TestScaleUpAnywayEndsWithAnyNode(t *testing.T) {
 	c := newCloud(t)
 	c.Classes["gpus"] = autoscale.NodeClass{Rules: []autoscale.NodeRule{onDemand}, ScaleUpAnyway: true}
@@ -171,7 +185,7 @@ func TestAPartialDeliveryIsHeldThenReleasedAndTheNextRuleTaken(t *testing.T) {
 	for name, end := range map[string]func(*cloud){
 		"by failure":         func(c *cloud) { c.answer("Failed", "True", "OutOfResources") },
 		"by silence":         func(c *cloud) { c.pass(c.Due.Sub(c.now)) },
-		"under a new leader": func(c *cloud) { c.Planner = provision.New(); c.pass(10 * time.Minute) },
+		"under a new leader": func(c *cloud) { c.Planner = c.newLeader(); c.pass(10 * time.Minute) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := newCloud(t, spot, onDemand)
@@ -242,13 +256,13 @@ func TestARuleIsWaitedForAsLongAsItSays(t *testing.T) {
 func TestANewLeaderOrdersNothingTwiceAndGoesOnToTheNextRule(t *testing.T) {
 	c := newCloud(t, spot, onDemand, flex)
 	c.need("job", 1)
-	if first, second := provision.New().Step(c.now, c.View), provision.New().Step(c.now.Add(time.Minute), c.View); !reflect.DeepEqual(first.Create, second.Create) {
+	if first, second := c.newLeader().Step(c.now, c.View), c.newLeader().Step(c.now.Add(time.Minute), c.View); !reflect.DeepEqual(first.Create, second.Create) {
 		t.Fatal("two leaders draft different orders")
 	}
 	c.pass(0)
 	first := c.only()
 	c.refuse()
-	c.Planner, c.Requests = provision.New(), append(c.Requests, first) // its deletion was lost
+	c.Planner, c.Requests = c.newLeader(), append(c.Requests, first) // its deletion was lost
 	c.pass(time.Second)
 	c.wantReason("job", "by priority 2")
 	c.refuse()
@@ -329,13 +343,13 @@ func TestAChangedNeedOrADeletedRequestStartsFromTheFirstRule(t *testing.T) {
 	}
 }
 
-func TestOpenOrdersAreBoundedAndTheOldestNeedsComeFirst(t *testing.T) {
+func TestOpenOrdersAreBoundedAndTheFirstNeedsComeFirst(t *testing.T) {
 	c := newCloud(t, spot)
 	for i := range 40 {
-		c.need(fmt.Sprint(i), 1).Since = c.now.Add(-time.Duration(i) * time.Second)
+		c.need(fmt.Sprint(i), 1)
 	}
 	c.pass(0)
-	if c.wantReason("7", "32 orders are open"); len(c.Requests) != 32 || !c.Standings["8"].Coming {
+	if c.wantReason("32", "32 orders are open"); len(c.Requests) != 32 || !c.Standings["31"].Coming {
 		t.Errorf("there are %d requests", len(c.Requests))
 	}
 }
@@ -369,7 +383,7 @@ func TestTheTemplateHasWhatChoosesANodeAndNoSecrets(t *testing.T) {
 func TestARequestOfTheFirstVersionIsTakenUpAndOneOfALaterIsLeftAlone(t *testing.T) {
 	c := newCloud(t, spot, onDemand)
 	c.need("job", 1)
-	for i, stored := range []string{`{"version":1,"need":"job","offer":"a9711134c8c85a8b","attempt":2}`, `{"version":2,"need":"other"}`} {
+	for i, stored := range []string{`{"version":1,"need":"job","offer":"b82e4d4ef49eaf08","attempt":2}`, `{"version":2,"need":"other"}`} {
 		q := &provision.Request{ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: fmt.Sprint("old-", i), CreationTimestamp: metav1.NewTime(c.now), Annotations: map[string]string{provision.OrderLabel: stored}}}
 		q.Spec.PodSets = []provision.PodSet{{Count: 1}}
 		c.Requests = append(c.Requests, q)

@@ -82,6 +82,11 @@ func (r *Request) refusal() *metav1.Condition {
 // delivery returns the value of deliveryLabel on its nodes, where the autoscaler tells.
 func (r *Request) delivery() string { return r.Status.Details["ResizeRequestName"] }
 
+// pass returns the annotations by which a pod says that it is one of those that the nodes are for.
+func (r *Request) pass() map[string]string {
+	return map[string]string{Resource.Group + "/consume-provisioning-request": r.Name, Resource.Group + "/provisioning-class-name": r.Spec.Class}
+}
+
 func (r *Request) key() requestKey { return requestKey{r.Namespace, r.Name} }
 
 // A RequestList is what listing them returns.

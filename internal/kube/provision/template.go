@@ -21,6 +21,7 @@ import (
 const (
 	spotLabel     = "cloud.google.com/gke-spot"
 	flexLabel     = "cloud.google.com/gke-flex-start"
+	poolLabel     = "cloud.google.com/gke-nodepool"
 	maxRunLabel   = "cloud.google.com/gke-max-run-duration-seconds"
 	deliveryLabel = "autoscaling.gke.io/provisioning-request"
 	queuedTaint   = "cloud.google.com/gke-queued"
@@ -29,8 +30,8 @@ const (
 // offersFor leaves out rules with a taint that the pod does not tolerate, and says so.
 func (p *Planner) offersFor(n Need) (offers []autoscale.Offer, passed []string) {
 	class := n.Pod.NodeSelector[ClassLabel]
-	shape, _ := json.Marshal([]any{resource.PodRequests(&corev1.Pod{Spec: *n.Pod}, resource.PodResourcesOptions{}), limitsOf(n.Pod), n.Pod.NodeSelector, nodeAffinityOf(n.Pod), n.Apart})
-	for _, offer := range p.classes[class].Offers(string(shape)) {
+	shape, _ := json.Marshal([]any{resource.PodRequests(&corev1.Pod{Spec: *n.Pod}, resource.PodResourcesOptions{}), n.Pod.NodeSelector, nodeAffinityOf(n.Pod), n.Apart})
+	for _, offer := range p.Classes[class].Offers(string(shape)) {
 		if at := slices.IndexFunc(offer.Taints, func(t autoscale.Taint) bool { return !tolerates(n.Pod, t) }); at >= 0 {
 			passed = append(passed, fmt.Sprintf("%s has the taint %s, which the pod does not tolerate", rule(offer), offer.Taints[at].Key))
 		} else {
@@ -38,11 +39,6 @@ func (p *Planner) offersFor(n Need) (offers []autoscale.Offer, passed []string) 
 		}
 	}
 	return offers, passed
-}
-
-// limitsOf is needed since a template's requests are not filled in from its limits.
-func limitsOf(pod *corev1.PodSpec) corev1.ResourceList {
-	return resource.PodLimits(&corev1.Pod{Spec: *pod}, resource.PodResourcesOptions{})
 }
 
 func nodeAffinityOf(pod *corev1.PodSpec) *corev1.NodeSelector {
@@ -58,21 +54,15 @@ func tolerates(pod *corev1.PodSpec, t autoscale.Taint) bool {
 		slices.ContainsFunc(pod.Tolerations, func(t corev1.Toleration) bool { return t.ToleratesTaint(klog.Background(), &taint, true) })
 }
 
-// Tolerations returns those that the pod lacks for the taints which the cloud puts on its class's nodes, as of the last
-// Step. Taints that the class's author wrote are there to keep pods off, and are left to the pod's own tolerations.
-func (p *Planner) Tolerations(pod *corev1.PodSpec) (lacking []corev1.Toleration) {
+// Tolerations returns those that the pod lacks for the taints which the cloud puts on its class's nodes. Taints that the
+// class's author wrote are there to keep pods off, and are left to the pod's own tolerations.
+func Tolerations(pod *corev1.PodSpec) (lacking []corev1.Toleration) {
 	class := pod.NodeSelector[ClassLabel]
-	add := func(applies bool, key, value string) {
-		if applies && !tolerates(pod, autoscale.Taint{Key: key, Value: value, Effect: string(corev1.TaintEffectNoSchedule)}) {
-			lacking = append(lacking, corev1.Toleration{Key: key, Operator: corev1.TolerationOpEqual, Value: value, Effect: corev1.TaintEffectNoSchedule})
+	for _, taint := range [][2]string{{ClassLabel, class}, {spotLabel, "true"}, {flexLabel, "true"}, {queuedTaint, "true"}} {
+		if class != "" && !tolerates(pod, autoscale.Taint{Key: taint[0], Value: taint[1], Effect: string(corev1.TaintEffectNoSchedule)}) {
+			lacking = append(lacking, corev1.Toleration{Key: taint[0], Operator: corev1.TolerationOpEqual, Value: taint[1], Effect: corev1.TaintEffectNoSchedule})
 		}
 	}
-	rules := p.classes[class].Rules
-	queued := slices.ContainsFunc(rules, func(r autoscale.NodeRule) bool { return r.Queued })
-	add(class != "", ClassLabel, class)
-	add(slices.ContainsFunc(rules, func(r autoscale.NodeRule) bool { return r.Spot }), spotLabel, "true")
-	add(queued, flexLabel, "true")
-	add(queued, queuedTaint, "true")
 	return lacking
 }
 
@@ -88,8 +78,10 @@ func requirements(offer autoscale.Offer) (all []corev1.NodeSelectorRequirement) 
 		}
 		all = append(all, corev1.NodeSelectorRequirement{Key: key, Operator: operator, Values: values})
 	}
-	add(spotLabel, offer.Spot, "true")
-	add(flexLabel, offer.Queued, "true")
+	if offer.Labels[poolLabel] == nil { // a pool that is named is bought in its own way
+		add(spotLabel, offer.Spot, "true")
+		add(flexLabel, offer.Queued, "true")
+	}
 	for _, key := range slices.Sorted(maps.Keys(offer.Labels)) {
 		add(key, true, offer.Labels[key]...)
 	}
@@ -147,14 +139,7 @@ func (r *round) podFor(n Need, offer autoscale.Offer, name string) corev1.PodSpe
 	}
 	pod := corev1.PodSpec{
 		Containers: bare("main-", own.Containers), InitContainers: bare("init-", own.InitContainers), Resources: own.Resources, Overhead: own.Overhead,
-		RuntimeClassName: own.RuntimeClassName, NodeSelector: own.NodeSelector, Tolerations: append(own.Tolerations, r.Tolerations(own)...), Affinity: new(corev1.Affinity),
-	}
-	// The API server adds these to pods that ask for an accelerator, and not to templates.
-	limits := limitsOf(own)
-	for _, key := range []corev1.ResourceName{"amd.com/gpu", "google.com/tpu", "nvidia.com/gpu"} {
-		if _, asks := limits[key]; asks {
-			pod.Tolerations = append(pod.Tolerations, corev1.Toleration{Key: string(key), Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoSchedule})
-		}
+		RuntimeClassName: own.RuntimeClassName, NodeSelector: own.NodeSelector, Tolerations: append(own.Tolerations, Tolerations(own)...), Affinity: new(corev1.Affinity),
 	}
 	more := requirements(offer)
 	if len(r.expiring) > 0 {

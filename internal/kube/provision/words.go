@@ -30,6 +30,8 @@ func rule(offer autoscale.Offer) string {
 		words[0] = "spot"
 	} else if offer.Queued {
 		words[0] = "flex-start"
+	} else if offer.Labels[poolLabel] != nil {
+		words[0] = "node pools"
 	}
 	for _, key := range slices.Sorted(maps.Keys(offer.Labels)) {
 		words = append(words, strings.Join(offer.Labels[key], " or "))
@@ -50,7 +52,7 @@ func (r *round) coming(n Need, offer autoscale.Offer, o *order, room int) string
 
 func (r *round) unsatisfiable(n Need) string {
 	name := n.Pod.NodeSelector[ClassLabel]
-	if class := r.classes[name]; len(class.Rules) > 0 && !class.ScaleUpAnyway {
+	if class := r.Classes[name]; len(class.Rules) > 0 && !class.ScaleUpAnyway {
 		return fmt.Sprintf("no priority of the ComputeClass %s can be met, and it says DoNotScaleUp", name)
 	}
 	return "no new node can be had"
