@@ -48,6 +48,7 @@ func (c *Controller) checkProgress(now time.Time, g *gang) {
 		c.checkSeats(now, g)
 		return
 	}
+	g.post.refusals = 0
 	c.setBack(now, g, reason, refusing)
 	c.stop(now, g, "RolledBack", reason)
 }
