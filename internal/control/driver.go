@@ -37,6 +37,9 @@ type Supply struct {
 	Note string
 }
 
+// NotAdmitted is why a pool with a Refused member cannot grow.
+const NotAdmitted = "its replicas have not been admitted"
+
 // A Phase is where a member is in its life.
 type Phase string
 

@@ -12,6 +12,7 @@ import (
 	"github.com/headway-gateway/headway/internal/dispatch"
 	"github.com/headway-gateway/headway/internal/keda"
 	"github.com/headway-gateway/headway/internal/launch"
+	"github.com/headway-gateway/headway/internal/routes"
 )
 
 // openMachine is called before each configuration is applied. The machine stays open once it has been needed.
@@ -37,6 +38,13 @@ func (g *Gateway) closeMachine() {
 
 func (g *Gateway) startControl() {
 	if g.Config().Role == "proxy" {
+		g.every(control.Interval, func() {
+			for _, pool := range g.Config().Pools {
+				if pool.Grows() {
+					g.setBlocked(pool.Name, "")
+				}
+			}
+		})
 		return
 	}
 	proxies := &control.Proxies{LookUp: g.fleet.LookUp}
@@ -51,10 +59,12 @@ func (g *Gateway) startControl() {
 		})
 	}
 	g.control = control.New(control.Options{
-		Settings: g.Config, Reports: reports, SetBlocked: g.dispatcher.SetBlocked, Log: g.log,
-		Launch:   func(pool config.Pool) control.Driver { return g.machine.Load().Drive(pool) },
-		Workload: func(pool config.Pool) control.Driver { return g.cluster.Drive(pool, g.Config().Capacity.Cluster.Admitter) },
-		Leads:    func() bool { return g.cluster.Leads() },
+		Settings: g.Config, Reports: reports, SetBlocked: g.setBlocked, Log: g.log,
+		Launch: func(pool config.Pool) control.Driver { return g.machine.Load().Drive(pool) },
+		Workload: func(pool config.Pool) control.Driver {
+			return g.cluster.Drive(pool, g.Config().Capacity.Cluster.Admitter)
+		},
+		Leads: func() bool { return g.cluster.Leads() },
 	})
 	wakes := make(chan struct{}, 1)
 	g.dispatcher.Configure(func(o *dispatch.Options) {
@@ -78,6 +88,17 @@ func (g *Gateway) startControl() {
 			g.control.Step(time.Now())
 		}
 	})
+}
+
+// setBlocked adds what the pods show, since only the leader knows a cause of its own.
+func (g *Gateway) setBlocked(pool, cause string) {
+	isRefused := func(p routes.Pool) bool {
+		return p.Name == pool && !p.RefusedFrom.IsZero() && time.Now().After(p.RefusedFrom)
+	}
+	if cause == "" && slices.ContainsFunc(g.fleet.Table().Routes.Pools, isRefused) {
+		cause = control.NotAdmitted
+	}
+	g.dispatcher.SetBlocked(pool, cause)
 }
 
 func (g *Gateway) startKEDA(listener net.Listener) {

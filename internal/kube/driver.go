@@ -41,8 +41,6 @@ type driver struct {
 	// orders are the times of those that have no pod yet, and starts are by the leading pod.
 	orders []time.Time
 	starts map[types.UID]startTime
-	// heldSince has when each undecided pod was first seen so.
-	heldSince map[types.UID]time.Time
 }
 
 type intent struct {
@@ -105,7 +103,7 @@ func (d *driver) arrange(live []*corev1.Pod) lineUp {
 	if d.state == nil {
 		return lineUp{}
 	}
-	return d.lineUp(live, d.state.Spec.Ordinals.Start, d.replicas, d.isRefused, func(pod *corev1.Pod) mark {
+	return d.lineUp(live, d.state.Spec.Ordinals.Start, d.replicas, time.Now(), func(pod *corev1.Pod) mark {
 		if i := d.intents[pod.UID]; i != nil {
 			return i.mark
 		}
@@ -113,36 +111,18 @@ func (d *driver) arrange(live []*corev1.Pod) lineUp {
 	})
 }
 
-// noteHolds times the pods that an admitter has not decided on.
-func (d *driver) noteHolds(live []*corev1.Pod, now time.Time) {
-	before := d.heldSince
-	d.heldSince = map[types.UID]time.Time{}
-	for _, pod := range live {
-		if hold(pod.Status.Reason) == undecided {
-			d.heldSince[pod.UID] = cmp.Or(before[pod.UID], now)
-		}
-	}
-}
-
-// isRefused takes a long silence for a refusal, since Kueue and Volcano do not tell a pod what they plan for it.
-func (d *driver) isRefused(pod *corev1.Pod) bool {
-	const patienceInPolls = 5
-	since, held := d.heldSince[pod.UID]
-	return hold(pod.Status.Reason) == refused || held && time.Since(since) > patienceInPolls*d.cluster.pace.poll
-}
-
 func (d *driver) Supply() control.Supply {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	live, ports, unknown := d.watched()
-	d.noteHolds(live, time.Now())
 	supply, l := control.Supply{Unknown: cmp.Or(d.unknown, unknown), Note: d.failure}, d.arrange(live)
 	if supply.Unknown == "" {
 		d.timeStarts(l, time.Now())
 	}
+	holdUps := map[bool]string{} // by whether the member is refused
 	for _, g := range slices.Concat(l.counted, l.surplus) {
 		for _, pod := range g.pods {
-			supply.Note = cmp.Or(supply.Note, pod.Status.Message)
+			holdUps[g.refused] = cmp.Or(holdUps[g.refused], pod.Status.Message)
 			for _, port := range ports {
 				if address, ok := plan.AddressOf(pod.Status.PodIP, port); ok {
 					g.Replicas = append(g.Replicas, address.String())
@@ -150,11 +130,11 @@ func (d *driver) Supply() control.Supply {
 			}
 		}
 		if slices.Sort(g.Replicas); g.Phase == control.Refused {
-			supply.Blocked = "its replicas have not been admitted"
+			supply.Blocked = control.NotAdmitted
 		}
 		supply.Members = append(supply.Members, g.Member)
 	}
-	if l.unsettled {
+	if supply.Note = cmp.Or(supply.Note, holdUps[true], holdUps[false]); l.unsettled {
 		supply.Note = cmp.Or(supply.Note, d.String()+" is in a rollout or has pods beyond its scale, so it does not shrink")
 	}
 	if d.unqueued {

@@ -5,11 +5,13 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/headway-gateway/headway/internal/control"
+	"github.com/headway-gateway/headway/internal/kube/optin"
 	"github.com/headway-gateway/headway/internal/kube/plan"
 )
 
@@ -49,8 +51,7 @@ func (m mark) annotations(pod *corev1.Pod) map[string]any {
 	return patch
 }
 
-// trimMember keeps what a driver needs. Status.Message is what holds the pod up, and Status.Reason is its hold. A pod
-// that has ended counts as deleted.
+// trimMember keeps what a driver needs. Status.Message is what holds the pod up, and a pod that has ended counts as deleted.
 func trimMember(pod *corev1.Pod) *corev1.Pod {
 	kept := plan.Trim(pod).(*corev1.Pod)
 	kept.UID, kept.OwnerReferences, kept.DeletionTimestamp = pod.UID, pod.OwnerReferences, pod.DeletionTimestamp
@@ -63,8 +64,7 @@ func trimMember(pod *corev1.Pod) *corev1.Pod {
 			kept.Status.Message = fmt.Sprintf("the pod %s has no node: %.300s", pod.Name, c.Message)
 		}
 	}
-	held, why := holdOf(pod)
-	if kept.Status.Reason = string(held); why != "" {
+	if why, _ := optin.Hold(pod); why != "" {
 		kept.Status.Message = fmt.Sprintf("the pod %s waits: %.300s", pod.Name, why)
 	}
 	for _, c := range slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses) {
@@ -109,8 +109,8 @@ type lineUp struct {
 	unsettled bool
 }
 
-// lineUp takes the pods that are not terminating, and ways to tell their refusals and marks.
-func (w workload) lineUp(live []*corev1.Pod, first, replicas int, isRefused func(*corev1.Pod) bool, markOf func(*corev1.Pod) mark) (l lineUp) {
+// lineUp takes the pods that are not terminating, and a way to tell their marks.
+func (w workload) lineUp(live []*corev1.Pod, first, replicas int, now time.Time, markOf func(*corev1.Pod) mark) (l lineUp) {
 	groups, revisions := map[string]*group{}, map[string]bool{}
 	for _, pod := range live {
 		index, leads, ours := w.place(pod)
@@ -122,7 +122,9 @@ func (w workload) lineUp(live []*corev1.Pod, first, replicas int, isRefused func
 			id = w.memberName(index)
 		}
 		g := cmp.Or(groups[id], &group{Member: control.Member{ID: id}})
-		g.refused = g.refused || isRefused(pod)
+		if from := plan.RefusedFrom(pod); !from.IsZero() && now.After(from) {
+			g.refused = true
+		}
 		if groups[id], g.pods = g, append(g.pods, pod); leads {
 			g.leader, g.mark, revisions[pod.Labels[templateHash]] = pod, markOf(pod), true
 		}

@@ -1,27 +1,22 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"net/http"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/headway-gateway/headway/internal/kube/optin"
 )
 
-const (
-	volcano      = "volcano"
-	volcanoQueue = "scheduling.volcano.sh/queue-name"
-)
+const volcanoQueue = "scheduling.volcano.sh/queue-name"
 
 // queuePatch returns a merge patch that puts the workload's pods in an admitter's queue, or nil if they are there.
 func (s *workloadState) queuePatch(admitter, queue string) map[string]any {
 	if queue == "" {
 		return nil
-	} else if admitter == volcano {
+	} else if admitter == "volcano" {
 		return s.volcanoPatch(queue)
 	}
 	// Both webhooks carry the label on to the pods.
@@ -44,8 +39,8 @@ func (s *workloadState) volcanoPatch(queue string) map[string]any {
 		patches := map[string]any{}
 		for name, template := range templates {
 			if template != nil {
-				inPlace = inPlace && template.Annotations[volcanoQueue] == queue && template.Spec.SchedulerName == volcano
-				patches[name] = map[string]any{"metadata": metadata, "spec": map[string]any{"schedulerName": volcano}}
+				inPlace = inPlace && template.Annotations[volcanoQueue] == queue && template.Spec.SchedulerName == optin.Volcano
+				patches[name] = map[string]any{"metadata": metadata, "spec": map[string]any{"schedulerName": optin.Volcano}}
 			}
 		}
 		return patches
@@ -67,8 +62,9 @@ func (d *driver) writeQueue(ctx context.Context, state *workloadState) (t troubl
 	d.mu.Unlock()
 	if patch := state.queuePatch(d.admitter, queue); patch != nil {
 		if err := mergePatch(ctx, d.cluster.client.onWorkload(http.MethodPatch, d.workload), patch); err != nil {
-			t = d.diagnose("patch", "", err)
-			t.text = fmt.Sprintf("%s is not in the queue %s: %s", d.workload, queue, t.text)
+			if t = d.diagnose("patch", "", err); t.level == refusal { // it may be the admitter's, with its reason
+				t.text = fmt.Sprintf("%s cannot be put in the queue %s: %.400v", d.workload, queue, err)
+			}
 		} else {
 			d.cluster.health.log.Info("put a workload in its queue", "workload", d.workload, "queue", queue, "admitter", d.admitter)
 		}
@@ -79,35 +75,4 @@ func (d *driver) writeQueue(ctx context.Context, state *workloadState) (t troubl
 		d.replicas = min(d.replicas, state.Spec.Replicas)
 	}
 	return t
-}
-
-// A hold is how an admitter keeps a pod from starting.
-type hold string
-
-const (
-	notHeld hold = ""
-	// An undecided pod may be let in at any moment, as every gated pod is at first.
-	undecided hold = "undecided"
-	refused   hold = "refused"
-)
-
-// holdOf also says why the pod waits, even if room is being made for it.
-func holdOf(pod *corev1.Pod) (_ hold, why string) {
-	waiting := pod.Annotations[optin.WaitingAnnotation]
-	switch gates := pod.Spec.SchedulingGates; {
-	case optin.IsGated(&pod.Spec) && strings.HasPrefix(waiting, "coming: "):
-		return notHeld, waiting
-	case optin.IsGated(&pod.Spec) && strings.HasPrefix(waiting, "refused: "):
-		return refused, waiting
-	case len(gates) > 0:
-		return undecided, "it has the gate " + gates[0].Name
-	case pod.Spec.SchedulerName != volcano || pod.Spec.NodeName != "" || pod.Status.NominatedNodeName != "":
-		return notHeld, ""
-	}
-	for _, c := range pod.Status.Conditions {
-		if c.Type == corev1.PodScheduled {
-			why = c.Message
-		}
-	}
-	return undecided, cmp.Or(why, "Volcano has not placed it")
 }

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/headway-gateway/headway/internal/kube/optin"
 )
@@ -48,12 +49,21 @@ func TestAWorkloadOutsideItsQueueDoesNotGrow(t *testing.T) {
 	d := s.driveInQueue(t, "first", deployment, bySelector, "kueue", "chat")
 	d.awaitSupply(t, "Unknown: ")
 	d.Start(true)
-	d.awaitSupply(t, "Members:[] Unknown: Blocked:its workload cannot be put in its queue Failing:true Note:Deployment chat is not in the queue chat: cannot patch")
+	d.awaitSupply(t, "Members:[] Unknown: Blocked:its workload cannot be put in its queue Failing:true Note:Deployment chat cannot be put in the queue chat: ")
 	if s.awaitCalls(t, "patch "+deploymentKey, 2); s.count("/scale") > 0 {
 		t.Error("the scale was raised")
 	}
 	s.fail("patch "+deploymentKey, nil)
 	d.awaitSupply(t, "Blocked: ")
+}
+
+// awaitRefusal looks at what proxies are told.
+func (d driven) awaitRefusal(t *testing.T, want bool) {
+	t.Helper()
+	await(t, fmt.Sprint("a table in which the pool's refusal is ", want), func() (any, bool) {
+		from := d.current.Load().Table.Pools[0].RefusedFrom
+		return from, (!from.IsZero() && from.Before(time.Now())) == want
+	})
 }
 
 func TestHeldPodsAreRefusedUnlessRoomIsComing(t *testing.T) {
@@ -72,11 +82,17 @@ func TestHeldPodsAreRefusedUnlessRoomIsComing(t *testing.T) {
 			c.note = "the pod chat-0 waits: " + c.note
 		}
 		d.awaitSupply(t, "Note:"+c.note+"}")
-		s.awaitCalls(t, deploymentKey, 7) // more than its patience
 		if d.awaitMembers(t, "-0:"+c.phase); (d.Supply().Blocked != "") != (c.phase == "refused") {
 			t.Errorf("with {%s} the supply is %+v", c.spec, d.Supply())
 		}
 	}
+	d.awaitRefusal(t, true)
+	newborn := strings.Replace(heldPod("chat-a", 1, ourGate, ""), "uid:", fmt.Sprintf("creationTimestamp: %q, uid:", time.Now().Add(time.Minute).Format(time.RFC3339)), 1)
+	s.apply(t, newborn)
+	d.awaitMembers(t, "-1:starting -0:preparing")
+	d.awaitRefusal(t, false)
+	s.remove(podKey(1))
+	d.awaitMembers(t, "-0:refused")
 	d.Stop("chat-0")
 	s.awaitObject(t, deploymentKey, `"replicas":0`)
 }

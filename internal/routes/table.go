@@ -26,6 +26,8 @@ type Pool struct {
 	Members []Member
 	// Objectives maps the names that an objective header may carry to priorities.
 	Objectives map[string]int
+	// RefusedFrom is set if an admitter holds all its pods. From then on, no request should wait for one.
+	RefusedFrom time.Time
 }
 
 // A Member is one port of a pod that has an address and has not ended.

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -14,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	inference "sigs.k8s.io/gateway-api-inference-extension/api/v1"
 	gw "sigs.k8s.io/gateway-api/apis/v1"
+
+	"github.com/headway-gateway/headway/internal/kube/optin"
 )
 
 // DrainingAnnotation keeps new requests from a pod, as its deletion would, while it is "true".
@@ -95,6 +98,9 @@ func Trim(object Object) Object {
 		if o.Status.Phase != corev1.PodSucceeded && o.Status.Phase != corev1.PodFailed {
 			pod.Status.PodIP = o.Status.PodIP
 		}
+		if _, from := optin.Hold(o); !from.IsZero() {
+			pod.Status.StartTime = &metav1.Time{Time: from}
+		}
 		if isReady(o) {
 			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}
 		}
@@ -162,4 +168,12 @@ func add[K comparable, V any](m *map[K][]V, key K, value V) {
 // or reads an optional field.
 func or[T any](field *T, otherwise T) T {
 	return *cmp.Or(field, &otherwise)
+}
+
+// RefusedFrom returns what optin.Hold said of a pod that has been trimmed. Trim keeps it in place of the start time.
+func RefusedFrom(pod *corev1.Pod) time.Time {
+	if pod.Status.StartTime == nil {
+		return time.Time{}
+	}
+	return pod.Status.StartTime.Time
 }

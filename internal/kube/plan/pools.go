@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 	inference "sigs.k8s.io/gateway-api-inference-extension/api/v1"
@@ -41,7 +42,7 @@ func (b *builder) addFilePool(name string, pods config.Pods) {
 		if selector, err := labels.Parse(pods.Selector); err != nil {
 			b.note("pool %s: %v", name, err)
 		} else {
-			found.Members = b.members(source.Namespace, selector, pods.Ports)
+			found.Members, found.RefusedFrom = b.members(source.Namespace, selector, pods.Ports), b.refusedFrom(source.Namespace, selector)
 		}
 	case b.pools[source] != nil:
 		b.addPool(name, b.pools[source])
@@ -63,7 +64,9 @@ func (b *builder) addPool(name string, pool *inference.InferencePool) {
 	if pool.Spec.AppProtocol == inference.AppProtocolH2C {
 		b.note("InferencePool %s has appProtocol %s, which is not supported: this gateway speaks HTTP/1.1 to its pods", NameOf(pool), h2c)
 	}
-	put(&b.tablePools, name, routes.Pool{Name: name, Source: NameOf(pool).String(), Members: b.membersOf(pool), Objectives: b.objectivesOf(pool)})
+	put(&b.tablePools, name, routes.Pool{
+		Name: name, Source: NameOf(pool).String(), Members: b.membersOf(pool), Objectives: b.objectivesOf(pool), RefusedFrom: b.refusedFrom(pool.Namespace, selectorOf(pool)),
+	})
 }
 
 func (b *builder) namesOurPicker(pool *inference.InferencePool) bool {
@@ -76,15 +79,19 @@ func isService(ref *inference.EndpointPickerRef) bool {
 }
 
 func (b *builder) membersOf(pool *inference.InferencePool) []routes.Member {
+	return b.members(pool.Namespace, selectorOf(pool), PortsOf(pool))
+}
+
+func selectorOf(pool *inference.InferencePool) labels.Selector {
 	wanted := labels.Set{}
 	for key, value := range pool.Spec.Selector.MatchLabels {
 		wanted[string(key)] = string(value)
 	}
 	if len(wanted) == 0 {
-		return nil
+		return labels.Nothing()
 	}
 	// The other ways to make a selector turn a malformed label into one that matches every pod.
-	return b.members(pool.Namespace, labels.ValidatedSetSelector(wanted), PortsOf(pool))
+	return labels.ValidatedSetSelector(wanted)
 }
 
 // PortsOf returns those at which a pool's pods take requests.
@@ -113,6 +120,19 @@ func (b *builder) members(namespace string, selector labels.Selector, ports []in
 		return cmp.Or(x.Address.Compare(y.Address), rank(x)-rank(y), strings.Compare(x.Pod, y.Pod))
 	})
 	return slices.CompactFunc(members, func(x, y routes.Member) bool { return x.Address == y.Address })
+}
+
+func (b *builder) refusedFrom(namespace string, selector labels.Selector) (latest time.Time) {
+	for _, pod := range b.pods[namespace] {
+		if !selector.Matches(labels.Set(pod.Labels)) {
+			continue
+		} else if from := RefusedFrom(pod); from.IsZero() {
+			return from
+		} else if from.After(latest) {
+			latest = from
+		}
+	}
+	return latest
 }
 
 // AddressOf returns that of a replica, which is also its name, and whether it is a valid one.
