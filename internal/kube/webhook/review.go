@@ -137,7 +137,10 @@ func (r *review) enrolJob(template part, started bool) error {
 	case !started:
 		template.set(queueLabel, r.get(queueLabel))
 	}
-	_, err := optin.ReadTerms(r.meta(), template.meta())
+	asked, err := optin.ReadTerms(r.meta(), template.meta())
+	if asked.OnFailure != nil && template.at("spec")["restartPolicy"] != "Never" {
+		err = errors.Join(err, errors.New("on-failure needs restartPolicy: Never, or the kubelet would restart a failed container first"))
+	}
 	return errors.Join(err, checkUnbound(template))
 }
 

@@ -68,6 +68,8 @@ var reviews = []struct{ name, kind, old, object, want, warning, refusal string }
 		want: "{metadata: {labels: {h/queue-name: a}, annotations: {}}, spec: {suspend: true, template: {" + inA + "}}}"},
 	{name: "a Job's terms are read with its template's", kind: job, refusal: "only one of",
 		object: "{metadata: {labels: {h/queue-name: a}, annotations: {k/podset-required-topology: r}}, spec: {template: {metadata: {annotations: {k/podset-preferred-topology: r}}}}}"},
+	{name: "a policy that would never apply", kind: job, refusal: "restartPolicy: Never",
+		object: "{metadata: {labels: {h/queue-name: a}, annotations: {h/on-failure: failJob}}, spec: {template: {spec: {restartPolicy: OnFailure}}}}"},
 	{name: "a Job with bound pods", kind: job, object: "{" + inA + ", spec: {template: {spec: {nodeName: here}}}}", refusal: "nodeName"},
 	{name: "a Job cannot skip the queue", kind: job, old: waitingJob, object: strings.Replace(waitingJob, "true", "false", 1), want: waitingJob, warning: "stays suspended"},
 	{name: "a Job is let in", kind: job, old: waitingJob, object: runningJob},
