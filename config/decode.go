@@ -152,6 +152,9 @@ func decodeScalar(node *yaml.Node, into reflect.Value, field string) (err error)
 	case int:
 		value, err = strconv.Atoi(text)
 		want = "a whole number"
+	case float64:
+		value, err = strconv.ParseFloat(text, 64)
+		want = "a number"
 	case bool:
 		var flag bool
 		err = yaml.Unmarshal([]byte(text), &flag)
