@@ -17,20 +17,30 @@ import (
 // TestAdmission's parts share a control plane. They take turns, since a cluster has one admitter.
 func TestAdmission(t *testing.T) {
 	inClusterNetwork(t, fetchLWS, func(crds string) {
-		c := startControlPlane(t, crds)
-		node := newNode(firstNode, map[string]string{"cpu": "8", "memory": "16Gi", "pods": "110"}, nil)
-		node.Spec.Taints = []corev1.Taint{{Key: "gateway", Effect: corev1.TaintEffectNoSchedule}}
-		c.startLWS(t)
-		c.startNodes(node)
+		c := startAdmissionCluster(t, crds)
 		for _, part := range []struct {
 			name string
 			test func(*testing.T, *cluster)
 		}{
 			{"webhook", testWebhook},
+			{"gates", testGates},
+			{"kills", testKills},
+			{"replicas", testReplicas},
+			{"nodes", testNodes},
 		} {
 			t.Run(part.name, func(t *testing.T) { part.test(t, c) })
 		}
 	})
+}
+
+// startAdmissionCluster has no node yet for pods other than the gateway's.
+func startAdmissionCluster(t *testing.T, crds string) *cluster {
+	c := startControlPlane(t, crds)
+	node := newNode(firstNode, map[string]string{"cpu": "8", "memory": "16Gi", "pods": "110"}, nil)
+	node.Spec.Taints = []corev1.Taint{{Key: "gateway", Effect: corev1.TaintEffectNoSchedule}}
+	c.startLWS(t) // first, or the garbage collector would learn of its kind only half a minute later
+	c.startNodes(node)
+	return c
 }
 
 const admissionValues = `

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -102,6 +103,14 @@ func testWebhook(t *testing.T, c *cluster) {
 				return wanting(now != "" && (now != before || !strings.HasPrefix(wipe[0], "secrets")), "the bundle is %q", now)
 			})
 			n.awaitWebhook(t)
+		}
+	})
+	t.Run("the role control has few rights", func(t *testing.T) {
+		const reads, writes = `^(list|watch) [a-z]+$`, `^(patch (pods|jobs)|delete pods|create (pods/eviction|events)|(create|delete) (podtemplates|provisioningrequests))$`
+		for _, right := range n.rightsOf(t, "headway-control", "default") {
+			if !regexp.MustCompile(reads+"|"+writes+"|^(get|update) mutatingwebhookconfigurations$").MatchString(right) || strings.HasSuffix(right, " secrets") {
+				t.Errorf("in another namespace it may %s", right)
+			}
 		}
 	})
 	t.Run("with the gateway down, pods without the label are still created", func(t *testing.T) { testWebhookDown(t, n) })

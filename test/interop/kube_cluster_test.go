@@ -8,7 +8,6 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"fmt"
-	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -160,6 +159,7 @@ type apiCall struct {
 	Verb, RequestURI string
 	User             struct{ Username string }
 	ResponseStatus   struct{ Code int }
+	Annotations      map[string]string
 }
 
 func (c *cluster) apiCalls(t *testing.T) (calls []apiCall) {
@@ -173,10 +173,10 @@ func (c *cluster) apiCalls(t *testing.T) (calls []apiCall) {
 	return calls
 }
 
-// checkNothingForbidden looks at the calls of the accounts that have that text in their names.
+// checkNothingForbidden looks for calls that RBAC refused, to accounts with that text in their names.
 func (c *cluster) checkNothingForbidden(t *testing.T, accounts string) {
 	for _, call := range c.apiCalls(t) {
-		if user := call.User.Username; call.ResponseStatus.Code == http.StatusForbidden && strings.Contains(user, accounts) {
+		if user := call.User.Username; call.Annotations["authorization.k8s.io/decision"] == "forbid" && strings.Contains(user, accounts) {
 			t.Errorf("%s was forbidden to %s %s", user, call.Verb, call.RequestURI)
 			return
 		}

@@ -18,6 +18,8 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
+const admits = "config.capacity.cluster.admitter=headway"
+
 func testChart(t *testing.T, c *cluster) {
 	n := c.newNamespace(t, "chart")
 	c.newNamespace(t, "watched")
@@ -39,6 +41,9 @@ func testChart(t *testing.T, c *cluster) {
 			"gateway.enabled=false,picker.enabled=true,picker.fallbacks=0",
 			"watch={*}," + strings.Join(scalingSettings(), ","),
 			"gateway.enabled=false,config.pools[0].name=chat,config.pools[0].pods.inferencePool=chat",
+			"gateway.enabled=false,webhook.takesKueuesLabel=false," + admits,
+			admits + ",config.pools[0].queue=serving," + strings.Join(scalingSettings(), ",") + ",gateway.enabled=true",
+			"config.capacity.cluster.admitter=volcano,config.pools[0].queue=chat," + strings.Join(scalingSettings(), ","),
 			"gateway.enabled=false,config.pools[0].name=chat,config.pools[0].backends={http://127.0.0.1:8000}",
 		} {
 			manifests, err := render(settings)
@@ -59,6 +64,7 @@ func testChart(t *testing.T, c *cluster) {
 		for settings, want := range map[string]string{
 			"config.timeouts.drain=1h30m,config.timeouts.drainDelay=20s": "terminationGracePeriodSeconds: 5430\n",
 			"config.redis.url=redis://redis":                             "replicas: 2\n",
+			admits:                                                       "replicas: 2\n",
 		} {
 			if got, err := render(settings); err != nil || !strings.Contains(got, want) {
 				t.Errorf("%s gives no %q: %v", settings, want, err)
@@ -68,13 +74,14 @@ func testChart(t *testing.T, c *cluster) {
 
 	t.Run("bad values are refused by name", func(t *testing.T) {
 		for settings, want := range map[string]string{
-			"gateway.dataPlane=nginx":       "dataPlane",
-			"replicas=2":                    "replicas",
-			"config.listen=0.0.0.0:80":      "config.listen is set by the chart",
-			"config.envoy.fallbacks=1":      "config.envoy.fallbacks is set by the chart",
-			"config.timeouts.drain=forever": "drain",
-			"config.keda.anonymous=true":    "needs a pool with pods and replicas",
-			"gateway.enabled=false":         "nothing to serve",
+			"gateway.dataPlane=nginx":                             "dataPlane",
+			"replicas=2":                                          "replicas",
+			"config.listen=0.0.0.0:80":                            "config.listen is set by the chart",
+			"config.envoy.fallbacks=1":                            "config.envoy.fallbacks is set by the chart",
+			"config.timeouts.drain=forever":                       "drain",
+			"config.keda.anonymous=true":                          "needs a pool with pods and replicas",
+			admits + ",config.capacity.cluster.webhook.listen=:1": "webhook.listen is set by the chart",
+			"gateway.enabled=false":                               "nothing to serve",
 			"gateway.service.ports[0].port=80,gateway.service.ports[0].targetPort=8080": "targetPort 8080",
 		} {
 			if output, err := render(settings); err == nil || !strings.Contains(output, want) {
