@@ -137,6 +137,14 @@ groups:
           summary: Gateway {{ $labels.instance }} cannot read Kubernetes.
           description: It serves what it last read, and misses new pods and routes. gateway status gives the cause.
 
+      - alert: HeadwayWebhookCertificatesStuck
+        expr: headway_webhook_certificates_stuck == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Gateway {{ $labels.instance }} cannot keep its webhook's certificates.
+          description: Once the API server no longer trusts them, labelled objects cannot be created. gateway status gives the cause.
+
       - alert: HeadwayEnvoyConfigRejected
         expr: headway_envoy_config_rejected == 1
         for: 2m

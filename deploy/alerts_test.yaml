@@ -141,6 +141,8 @@ tests:
       - {series: 'headway_redis_down{instance="well"}', values: 0+0x9 1}
       - {series: 'headway_kubernetes_down{instance="ill"}', values: 1+0x10}
       - {series: 'headway_kubernetes_down{instance="well"}', values: 0+0x9 1}
+      - {series: 'headway_webhook_certificates_stuck{instance="ill"}', values: 1+0x10}
+      - {series: 'headway_webhook_certificates_stuck{instance="well"}', values: 0+0x9 1}
       - {series: 'headway_envoy_config_rejected{instance="ill"}', values: 1+0x10}
       - {series: 'headway_envoy_config_rejected{instance="well"}', values: 0+0x9 1}
       - {series: 'headway_snapshot_valid{instance="ill"}', values: 0+0x10}
@@ -169,6 +171,7 @@ tests:
           - {labels: '{alertname="HeadwayCertificateExpiring", instance="expired"}', value: 1}
           - {labels: '{alertname="HeadwayRedisDown", instance="ill"}', value: 1}
           - {labels: '{alertname="HeadwayKubernetesDown", instance="ill"}', value: 1}
+          - {labels: '{alertname="HeadwayWebhookCertificatesStuck", instance="ill"}', value: 1}
           - {labels: '{alertname="HeadwayEnvoyConfigRejected", instance="ill"}', value: 1}
           - {labels: '{alertname="HeadwaySnapshotsFail", instance="ill"}', value: 1}
           - {labels: '{alertname="HeadwayScalingBlocked", pool="ill"}', value: 1}

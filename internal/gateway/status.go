@@ -84,6 +84,7 @@ func (g *Gateway) vitals() telemetry.Vitals {
 	}
 	if cluster := s.Kubernetes; cluster != nil {
 		v.KubernetesDown, v.Leader = cluster.Problem != "", cluster.Leads
+		v.WebhookStuck = g.webhook != nil && g.webhook.Problem() != ""
 	}
 	if c := s.Capacity; c != nil {
 		v.Queues, v.Admissions, v.Evictions = c.Queues, c.Admissions, c.Evictions

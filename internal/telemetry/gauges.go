@@ -19,6 +19,7 @@ type Vitals struct {
 	ConfigRefused, RedisDown, Leader bool
 	PickerRequests, Envoys           int
 	EnvoyRejected, KubernetesDown    bool
+	WebhookStuck                     bool
 
 	Replicas              []fleet.Status
 	Tenants               []tenant.Status
@@ -53,6 +54,7 @@ func (r *Recorder) Watch(read func() Vitals) {
 	add("peer_gateways", "Other gateways that this one hears through Redis.")
 	add("leader", "1 on the gateway that leads.")
 	add("kubernetes_down", "1 while Kubernetes is in use and cannot be read.")
+	add("webhook_certificates_stuck", "1 while the admission webhook's certificates cannot be renewed or published.")
 	add("picker_requests", "Requests that the endpoint picker follows now.")
 	add("envoys", "Envoys that are connected for xDS.")
 	add("envoy_config_rejected", "1 while the latest configuration for Envoy is not valid, or one has rejected it.")
@@ -107,6 +109,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	gauge("peer_gateways", float64(v.Peers))
 	gauge("leader", oneIf(v.Leader))
 	gauge("kubernetes_down", oneIf(v.KubernetesDown))
+	gauge("webhook_certificates_stuck", oneIf(v.WebhookStuck))
 	gauge("picker_requests", float64(v.PickerRequests))
 	gauge("envoys", float64(v.Envoys))
 	gauge("envoy_config_rejected", oneIf(v.EnvoyRejected))

@@ -22,6 +22,7 @@ const (
 	KueuePrefix = "kueue.x-k8s.io/"
 )
 
+// These are whole keys.
 const (
 	// QueueLabel opts an object in. The webhook copies KueueQueueLabel to it, and nothing else reads that one.
 	QueueLabel      = Prefix + "queue-name"
