@@ -68,6 +68,7 @@ func (c *Controller) vacate(now time.Time) {
 			c.beginMove(now, p, moveRecord{Why: r.reason, Deadline: r.deadline})
 		} else if c.supply.standingOf(r.gang).Delivered || !now.Before(r.deadline.Add(-r.gang.grace()-supplyEvery)) {
 			c.stop(now, r.gang, "Renewing", r.reason)
+			c.touch(r.gang)
 		}
 	}
 }

@@ -147,12 +147,14 @@ func (c *Controller) whyWaits(now time.Time, g *gang) string {
 	if g.hindrance != nil {
 		standing.Reason = g.hindrance.Error()
 	}
+	order := c.supply.standingOf(g)
 	if c.unfit[g] && len(c.entered) == 0 {
 		standing.Reason = "the cluster has no nodes"
+	} else if order.Reason != "" {
+		standing.Reason = strings.TrimPrefix(standing.Reason, admission.ErrNeverFits.Error()+": ")
 	} else if errors.Is(g.hindrance, admission.ErrNeverFits) {
 		standing.Reason = strings.Replace(standing.Reason, admission.ErrNeverFits.Error(), "it would not start even on an empty cluster", 1)
 	}
-	order := c.supply.standingOf(g)
 	reasons := []string{standing.Reason, order.Reason}
 	if s := c.setbackOf(now, g); s != nil {
 		reasons = append(reasons, "it was rolled back: "+s.reason)
