@@ -85,7 +85,7 @@ func testQueuedPools(t *testing.T, n namespace, kinds []scaledKind, capacity str
 	defer asking.Wait()
 	front.await(t, call{model: "absent"}, "404")
 	asking.Go(func() {
-		if got := front.do(call{model: starved}); got.String() != fmt.Sprint(http.StatusServiceUnavailable) || !strings.Contains(string(got.body), control.NotAdmitted) {
+		if got := front.do(call{model: starved}); got.String() != fmt.Sprint(http.StatusServiceUnavailable) || !strings.Contains(got.body, control.NotAdmitted) {
 			t.Errorf("a pool with no quota answered %s: %s", got, got.body)
 		}
 	})

@@ -82,7 +82,7 @@ func (c *cluster) startComponent(program string, args ...string) {
 
 func (c *cluster) createCRDs(t *testing.T, dir string) {
 	c.kubectl(t, "create", "--filename", dir)
-	c.kubectl(t, "wait", "--for=condition=Established", "--filename", dir)
+	c.kubectl(t, "wait", "--for=condition=Established", "--all", "customresourcedefinitions")
 }
 
 func (c *cluster) path(name string) string { return filepath.Join(c.dir, name) }

@@ -19,6 +19,9 @@ labels: {{- include "headway.labels" (first .) | nindent 2 }}
 {{- define "headway.roles" }}
 {{- $proxy := include "headway.serves" . }}
 {{- $control := or .Values.gateway.enabled (include "headway.scales" .) (include "headway.admits" .) }}
+{{- if not (or $proxy $control) }}
+  {{- fail "there is nothing to serve: set gateway.enabled, picker.enabled, config.pools, or config.capacity.cluster.admitter=headway" }}
+{{- end }}
 {{- list (and $proxy "proxy") (and $control "control") | compact | join " " }}
 {{- end }}
 
@@ -105,8 +108,6 @@ labels: {{- include "headway.labels" (first .) | nindent 2 }}
 {{- if $envoy }}{{ $_ := set $own "envoy" (merge $envoy ($values.config.envoy | default dict)) }}{{ end }}
 {{- if include "headway.readsPods" . }}
   {{- $_ := set $own "kubernetes" $kubernetes }}
-{{- else if not $values.config.pools }}
-  {{- fail "there is nothing to serve: set gateway.enabled, picker.enabled, config.pools or config.capacity.cluster" }}
 {{- end }}
 {{- toYaml (merge $own (deepCopy $values.config)) }}
 {{- end }}
