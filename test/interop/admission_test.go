@@ -27,6 +27,7 @@ func TestAdmission(t *testing.T) {
 			{"kills", testKills},
 			{"replicas", testReplicas},
 			{"nodes", testNodes},
+			{"manifests", testManifests},
 		} {
 			t.Run(part.name, func(t *testing.T) { part.test(t, c) })
 		}
