@@ -88,6 +88,9 @@ func (s *supply) isMoving(p *pod) bool {
 
 // repackOf returns the move whose replacement the gang is, if that is for a repack.
 func (s *supply) repackOf(g *gang) (found *move) {
+	if g.kind != singleGang {
+		return nil
+	}
 	for _, m := range s.moves {
 		if m.Target == "" || m.calledOff || !m.begun {
 			continue

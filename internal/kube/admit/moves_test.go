@@ -97,15 +97,31 @@ func TestARepackStartsTheReplacementThenDrainsThenStops(t *testing.T) {
 	}
 }
 
+func TestARepackEndsAndAlwaysServesThoughEachLeaderMakesOneWrite(t *testing.T) {
+	c := scattered(t)
+	c.unbindable, c.settings.Cluster.Repack = nil, true
+	for range 200 {
+		c.now = c.now.Add(time.Second)
+		c.newLeader()
+		c.step(1)
+		c.runParts()
+		serving := slices.DeleteFunc(c.livePods("chat"), func(p *corev1.Pod) bool {
+			return p.Spec.NodeName == "" || p.DeletionTimestamp != nil || p.Annotations[plan.DrainingAnnotation] != ""
+		})
+		if len(serving) < 2 {
+			t.Fatalf("%d serve after %q", len(serving), c.writes)
+		}
+	}
+	c.wantStages("b:serves b:serves")
+}
+
 func TestWhatIsNotRepacked(t *testing.T) {
 	for name, change := range map[string]func(*corev1.Pod, time.Time){
 		"a pod that has only just started": func(p *corev1.Pod, now time.Time) { p.Status.Conditions[0].LastTransitionTime = metav1.NewTime(now) },
 		"a pod that asks to stay": func(p *corev1.Pod, _ time.Time) {
 			p.Annotations["cluster-autoscaler.kubernetes.io/safe-to-evict"] = "false"
 		},
-		"a pod with a volume": func(p *corev1.Pod, _ time.Time) {
-			p.Spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{}}}}
-		},
+		"a pod with a volume":            func(p *corev1.Pod, _ time.Time) { withVolume(&p.Spec) },
 		"a pod that may go nowhere else": func(p *corev1.Pod, _ time.Time) { p.Spec.NodeSelector = map[string]string{"rack": p.Spec.NodeName} },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -142,6 +158,8 @@ func TestARepackIsCalledOffIfNoReplacementServes(t *testing.T) {
 			c.prepare(cloud)
 			cloud.repack()
 			cloud.wantEvent("Moving")
+			cloud.settings.Cluster.Repack = false // or b would be tried next
+			cloud.Configure(cloud.settings)
 			cloud.pass(c.after)
 			cloud.wantStages("a:serves a:serves")
 			cloud.wantOrders("")
@@ -222,4 +240,18 @@ func TestAReplicaOnABoundedNodeServesUntilItsReplacementDoes(t *testing.T) {
 	if c.wantStages("f1:serves"); slices.ContainsFunc(c.events, func(e string) bool { return strings.Contains(e, "Renewing") }) {
 		t.Errorf("the events are %q", c.events)
 	}
+}
+
+func TestAReplacementThatIsNotPinnedIsKeptOffTheNodeThatIsToBeLeft(t *testing.T) {
+	c := newCloud(t, config.Capacity{}, hourlyFlex, bought("f0"), with(classed(replicas("chat", q, 1, 4)), func(r *appsv1.ReplicaSet) { withVolume(&r.Spec.Template.Spec) }))
+	c.deliver("z")
+	c.pass(52 * time.Minute)
+	c.wantStages("z:serves")
+	if moves := c.Status().Nodes.Moved; moves != 1 {
+		t.Errorf("it moved %d times", moves)
+	}
+}
+
+func withVolume(spec *corev1.PodSpec) {
+	spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{}}}}
 }

@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/headway-gateway/headway/admission"
 	"github.com/headway-gateway/headway/autoscale"
 	"github.com/headway-gateway/headway/internal/kube/provision"
 )
@@ -28,6 +27,8 @@ type supply struct {
 	// stirred is set when a node has changed, which may be a part of an order.
 	stirred bool
 	due     time.Time
+	// nodes are in the order of their names.
+	nodes []*corev1.Node
 
 	// lacking has since when each gang has had quota but no room.
 	lacking map[*gang]lack
@@ -85,10 +86,14 @@ func (c *Controller) provide(now time.Time) {
 	if now.Before(s.due) && (!s.stirred || len(s.requests) == 0) {
 		return
 	}
-	s.planner.Classes = c.set.Classes
+	s.planner.Classes, s.nodes = c.set.Classes, nil
+	for _, name := range slices.Sorted(maps.Keys(c.nodes)) {
+		s.nodes = append(s.nodes, c.nodes[name].Node)
+	}
 	c.findDepartures(now)
 	c.order(now)
 	c.vacate(now)
+	c.withhold()
 	c.survey(now)
 	c.advanceMoves(now)
 	c.withhold()
@@ -101,12 +106,9 @@ func (c *Controller) provide(now time.Time) {
 
 func (c *Controller) order(now time.Time) {
 	s := &c.supply
-	view := provision.View{Requests: slices.Collect(maps.Values(s.requests)), Running: func(id string) bool {
+	view := provision.View{Nodes: s.nodes, Requests: slices.Collect(maps.Values(s.requests)), Running: func(id string) bool {
 		return c.gangs[id] != nil && c.gangs[id].phase != waiting
 	}}
-	for _, name := range slices.Sorted(maps.Keys(c.nodes)) {
-		view.Nodes = append(view.Nodes, c.nodes[name].Node)
-	}
 	if s.canOrder {
 		view.Needs = c.needs(now)
 	} else {
@@ -129,133 +131,6 @@ func (c *Controller) order(now time.Time) {
 	c.chooseWhoReclaims(now, view.Needs)
 }
 
-// needs returns the running gangs that are about to lose nodes, and then the waiting ones that their queues can afford.
-func (c *Controller) needs(now time.Time) (needs []provision.Need) {
-	s, lacking := &c.supply, map[*gang]lack{}
-	add := func(g *gang, need provision.Need) {
-		l, known := s.lacking[g]
-		if !known || l.epoch != g.post.epoch {
-			l.since = now
-		}
-		lacking[g] = lack{l.since, g.post.epoch, need.Members}
-		need.Since, need.Early = l.since, now.Sub(l.since) < supplyEvery
-		needs = append(needs, need)
-	}
-	for _, r := range c.renewals() {
-		if need := c.needOf(r.gang, r.members); !c.hasRoom(need) || s.standingOf(r.gang).Reason != "" {
-			need.Replaces = r.node
-			add(r.gang, need)
-		}
-	}
-	for _, g := range c.affordable() {
-		add(g, c.needOf(g, g.members))
-	}
-	s.lacking = lacking
-	return needs
-}
-
-// affordable puts those first that have an order, so that a later arrival does not take their quota from under it.
-func (c *Controller) affordable() (gangs []*gang) {
-	const most = 256
-	for _, g := range c.gangs {
-		if g.phase == waiting && (g.entry.state == queued || c.unfit[g]) && len(g.specs) > 0 && g.subject() != nil && c.supply.repackOf(g) == nil {
-			gangs = append(gangs, g)
-		}
-	}
-	rank := func(g *gang) int {
-		if standing := c.supply.standingOf(g); standing.Coming || standing.Delivered {
-			return 0
-		}
-		return 1
-	}
-	slices.SortFunc(gangs, func(a, b *gang) int {
-		priorityA, _ := c.priorityOf(a)
-		priorityB, _ := c.priorityOf(b)
-		return cmp.Or(rank(a)-rank(b), cmp.Compare(priorityB, priorityA), cmp.Compare(a.arrival, b.arrival))
-	})
-	specs := make([]admission.Gang, len(gangs))
-	for i, g := range gangs {
-		specs[i] = c.bareSpec(g)
-		// The type of a node that is yet to come is known only if the pod names it.
-		if named := c.set.TypeOf(g.specs[0].NodeSelector); named != "" {
-			specs[i].Types = []string{named}
-		}
-	}
-	var chosen []*gang
-	for i, affordable := range c.ledger.Affordable(specs) {
-		if affordable && len(chosen) < most {
-			chosen = append(chosen, gangs[i])
-		}
-	}
-	return chosen
-}
-
-// bareSpec has what a gang needs of its queue and of each node. Unlike its entry, it is there for any gang.
-func (c *Controller) bareSpec(g *gang) admission.Gang {
-	spec := admission.Gang{ID: g.id, Queue: g.queue, Members: g.members, Resources: maps.Clone(g.shape.resources), GPUMemory: g.shape.gpuMemory}
-	maps.DeleteFunc(spec.Resources, func(name string, _ float64) bool { return !c.counted[name] })
-	if g.shape.needsAccelerator() {
-		spec.Types = c.set.Types(g.queue)
-	}
-	return spec
-}
-
-func (c *Controller) needOf(g *gang, members int) provision.Need {
-	specs, subject := g.specs, g.subject()
-	for _, p := range g.placed {
-		if !p.companion && (len(specs) == 0 || g.kind != jobGang) {
-			specs = append(slices.Clip(specs), unpinned(p))
-		}
-	}
-	largest := max(slices.IndexFunc(specs, func(spec *corev1.PodSpec) bool { return shapeOf(spec).covers(g.shape) }), 0)
-	spec := c.bareSpec(g)
-	spec.Only = c.filterFor(specs, nil)
-	room := c.ledger.Room(spec)
-	need := provision.Need{
-		ID: g.id, Namespace: g.namespace, Members: members, Pod: specs[largest], Apart: g.members > 1 && slices.ContainsFunc(specs, keepsApart),
-		Owner: metav1.OwnerReference{APIVersion: "v1", Kind: "Pod", Name: subject.GetName(), UID: subject.GetUID()},
-		Room: func(n *corev1.Node) int {
-			if !c.isOpen(n.Name) {
-				return 0
-			}
-			return room(n.Name)
-		},
-	}
-	if g.job != nil {
-		need.Owner.APIVersion, need.Owner.Kind = "batch/v1", "Job"
-	}
-	return need
-}
-
-// unpinned returns the spec of a pod that has been let go, as its successor will have it.
-func unpinned(p *pod) *corev1.PodSpec {
-	spec, node := p.Spec.DeepCopy(), p.node()
-	terms := requiredTerms(spec)
-	for i, term := range terms {
-		if last := len(term.MatchFields) - 1; last >= 0 && slices.Equal(term.MatchFields[last].Values, []string{node}) {
-			terms[i].MatchFields = term.MatchFields[:last]
-		}
-	}
-	if len(terms) == 1 && len(terms[0].MatchExpressions)+len(terms[0].MatchFields) == 0 {
-		spec.Affinity.NodeAffinity.RequiredDuringSchedulingIgnoredDuringExecution = nil
-	}
-	return spec
-}
-
-func (c *Controller) hasRoom(need provision.Need) bool {
-	room := 0
-	for name, n := range c.nodes {
-		if c.supply.withholds(name) {
-			continue
-		} else if here := need.Room(n.Node); need.Apart {
-			room += min(here, 1)
-		} else {
-			room += here
-		}
-	}
-	return room >= need.Members
-}
-
 // withhold closes the nodes that are a part of an order, about to go, or being emptied.
 func (c *Controller) withhold() {
 	s, withheld := &c.supply, maps.Clone(c.supply.plan.Held)
@@ -273,6 +148,19 @@ func (c *Controller) withhold() {
 		}
 	}
 	s.withheld = withheld
+}
+
+// keepOff is for a pod whose node the scheduler chooses. That knows nothing of what is withheld, and might put the
+// replacement of a pod on the very node that it is to leave.
+func (c *Controller) keepOff(p *pod) (fields []corev1.NodeSelectorRequirement) {
+	const most = 256
+	filter := c.filterFor([]*corev1.PodSpec{&p.Spec}, nil)
+	for _, name := range slices.Sorted(maps.Keys(c.supply.withheld)) {
+		if len(fields) < most && filter.Allows(name) {
+			fields = append(fields, corev1.NodeSelectorRequirement{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpNotIn, Values: []string{name}})
+		}
+	}
+	return fields
 }
 
 func (s *supply) report() Supply {

@@ -12,8 +12,10 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/kube/admit"
 	"github.com/headway-gateway/headway/internal/kube/plan"
 	"github.com/headway-gateway/headway/internal/kube/provision"
 )
@@ -252,6 +254,36 @@ func TestAJobThatHasRoomElsewhereRunsOnForAsLongAsItCan(t *testing.T) {
 	c.wantOn("train", "f0")
 	c.pass(time.Minute)
 	c.wantOn("train", "d0")
+}
+
+func TestTwoJobsDoNotCountOnTheSameRoom(t *testing.T) {
+	c := newCloud(t, config.Capacity{}, hourlyFlex, bought("f0"), bought("f1"), classed(job("first", q, 1, 8)), classed(job("second", q, 1, 8)))
+	c.deliver("d0")
+	c.pass(51 * time.Minute)
+	c.wantOrders("second=1")
+}
+
+// BenchmarkASecondOfSupply is what ordering, the bill and repacking add to each second, with 2,000 full nodes and
+// 15,000 Jobs that wait.
+func BenchmarkASecondOfSupply(b *testing.B) {
+	c, now := admit.New(admit.Settings{Capacity: config.Capacity{Cluster: config.Cluster{Repack: true}}}), time.Unix(1e9, 0)
+	c.SetCanOrder(true)
+	for i := range 2000 {
+		c.Observe(now, node(fmt.Sprint("n", i), 8))
+	}
+	for i := range 16_000 {
+		p := pod(fmt.Sprint("p", i), "", 1)
+		p.UID, p.Spec.NodeName = types.UID(p.Name), fmt.Sprint("n", i/8)
+		c.Observe(now, p)
+	}
+	for i := range 15_000 {
+		c.Observe(now, job(fmt.Sprint("j", i), q, 2, 1))
+	}
+	c.Step(now)
+	for b.Loop() {
+		now = now.Add(time.Second)
+		c.Step(now)
+	}
 }
 
 func TestTheBillIsByNodeAndByQueue(t *testing.T) {

@@ -1,7 +1,6 @@
 package admit
 
 import (
-	"maps"
 	"slices"
 	"time"
 
@@ -39,9 +38,9 @@ func (c *Controller) survey(now time.Time) {
 	}
 	priceOf := c.prices()
 	var nodes []autoscale.Node
-	for _, name := range slices.Sorted(maps.Keys(c.nodes)) {
-		spec := c.entered[name]
-		n := autoscale.Node{Name: name, PerHour: priceOf(c.nodes[name].Labels), Size: spec.Resources, Closed: !c.isOpen(name) || s.withholds(name) || s.plan.Held[name]}
+	for _, node := range s.nodes {
+		name, spec := node.Name, c.entered[node.Name]
+		n := autoscale.Node{Name: name, PerHour: priceOf(node.Labels), Size: spec.Resources, Closed: !c.isOpen(name) || s.withholds(name)}
 		slices.SortFunc(podsOn[name], (*pod).compare)
 		for _, p := range podsOn[name] {
 			w := autoscale.Work{Queue: p.record.Queue, Needs: p.shape.on(spec), Overhead: p.isOverhead()}

@@ -151,13 +151,17 @@ func (c *Controller) ungate(g *gang) (writes []*Write) {
 // letGo pins by the node's name, which spares the scheduler a look at all the others.
 func (c *Controller) letGo(g *gang, p *pod, node string, r record) *Write {
 	spec, annotations := object{"schedulingGates": nil}, object{optin.GrantAnnotation: r.String(), optin.WaitingAnnotation: nil}
-	if node != "" {
+	fields := []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{node}}}
+	if node == "" {
+		fields = c.keepOff(p)
+	}
+	if len(fields) > 0 {
 		terms := slices.Clone(requiredTerms(&p.Spec))
 		if len(terms) == 0 {
 			terms = make([]corev1.NodeSelectorTerm, 1)
 		}
 		for i := range terms {
-			terms[i].MatchFields = append(slices.Clone(terms[i].MatchFields), corev1.NodeSelectorRequirement{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{node}})
+			terms[i].MatchFields = slices.Concat(terms[i].MatchFields, fields)
 		}
 		spec["affinity"] = object{"nodeAffinity": object{"requiredDuringSchedulingIgnoredDuringExecution": corev1.NodeSelector{NodeSelectorTerms: terms}}}
 	}
