@@ -150,7 +150,7 @@ func (c *Controller) enter(now time.Time, g *gang, wanted entry) {
 		if g.hindrance = c.ledger.Submit(g.since, wanted.spec); g.hindrance == nil {
 			g.entry = wanted
 		} else {
-			c.unfit[g] = true
+			c.unfit[g], g.isListed = true, false
 		}
 		return
 	}

@@ -60,6 +60,10 @@ type gang struct {
 	// stopReason is why its last turn ended.
 	stopReason string
 
+	// listed is when it got its seats or, if it isListed as waiting, when this leader first had it wait in the ledger.
+	listed   time.Time
+	isListed bool
+
 	entry entry
 	post  post
 	// hindrance keeps a waiting gang out of the ledger.

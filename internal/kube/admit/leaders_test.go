@@ -38,6 +38,18 @@ func TestALeaderMayDieAfterAnyWrite(t *testing.T) {
 	}
 }
 
+func TestANewLeaderEvictsNothingForAGangThatWasNotReadyInTime(t *testing.T) {
+	pods := group("early", q, 2, 1)
+	w := newWorld(t, config.Capacity{}, node("n", 2), pods[0])
+	w.pass(time.Minute)
+	w.create(job("later", q, 2, 1))
+	w.pass(time.Minute)
+	w.create(pods[1])
+	w.newLeader()
+	w.settle()
+	w.wantOn("later", "n n")
+}
+
 // A storm has watches lag, writes overtake each other, replies get lost and leaders die, while work comes and goes.
 type storm struct {
 	*world
@@ -67,6 +79,10 @@ func TestNoStormLeavesAPartialGangOrCountsQuotaTwice(t *testing.T) {
 			}
 			s.pass(15 * time.Second)
 			s.checkAtRest()
+			s.writes = nil
+			if s.newLeader(); s.step(1000) > 0 && len(s.writes) > 0 {
+				t.Errorf("a new leader at rest wrote %q", s.writes)
+			}
 		})
 	}
 }

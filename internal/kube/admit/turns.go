@@ -22,9 +22,16 @@ func (c *Controller) reconcile(now time.Time) {
 		c.advance(now, g)
 		wanted[g] = c.entryFor(now, g)
 		c.strike(now, g, wanted[g])
+		if wanted[g].state != queued {
+			g.listed = g.since
+		} else if !g.isListed {
+			g.listed = now
+		}
+		g.isListed = wanted[g].state == queued
 	}
-	// Where records disagree, a seat that a pod is on counts before one that is only promised.
-	slices.SortStableFunc(gangs, func(a, b *gang) int { return cmp.Or(a.hasPromises()-b.hasPromises(), a.since.Compare(b.since)) })
+	// Where records disagree, a seat that a pod is on counts before one that is only promised. The rest of the order
+	// tells the ledger who has passed whom.
+	slices.SortStableFunc(gangs, func(a, b *gang) int { return cmp.Or(a.hasPromises()-b.hasPromises(), a.listed.Compare(b.listed)) })
 	for _, g := range gangs {
 		c.enter(now, g, wanted[g])
 		c.settle(now, g)
