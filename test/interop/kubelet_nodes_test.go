@@ -3,15 +3,12 @@
 package interop
 
 import (
-	"encoding/json"
 	"maps"
 	"strconv"
-	"testing"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 )
 
 // firstNode is there from the start, and runs the gateway's pods.
@@ -49,15 +46,6 @@ func (k *kubelet) removeNode(name string) error {
 		}
 	}
 	return err
-}
-
-// setNodeReady changes only the condition. No controller here would taint the node or evict its pods.
-func (c *cluster) setNodeReady(t *testing.T, name string, ready bool) {
-	t.Helper()
-	patch, err := json.Marshal(object{"status": object{"conditions": []object{{"type": corev1.NodeReady, "status": conditionStatus(ready)}}}})
-	must(t, err)
-	_, err = c.client.CoreV1().Nodes().Patch(t.Context(), name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
-	must(t, err)
 }
 
 func conditionStatus(holds bool) corev1.ConditionStatus {
