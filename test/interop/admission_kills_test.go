@@ -78,6 +78,11 @@ func testKills(t *testing.T, c *cluster) {
 		manifests = append(manifests, podGroup(fmt.Sprint("group", i), queue, killedGangSize, inPool("kills", 1))...)
 	}
 	n.apply(t, manifests...)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Log(n.kubectl(t, "get", "events", "--field-selector", "source=headway"))
+		}
+	})
 	n.addPool(t, "kills", 8, "a0", "a1", "a2", "a3")
 
 	seed := uint64(time.Now().UnixNano())

@@ -95,11 +95,11 @@ func (c *Controller) answer(now time.Time, g *gang, p *pod) {
 	supervisor.Observe(now, "", p.rank(), admission.Failed, status)
 	order, _ := supervisor.Next(now)
 	g.restarts = supervisor.Restarts
-	reason := fmt.Sprintf("the pod %s %s, after %d restarts of %d", p.Name, what, g.restarts, g.terms.MaxRestarts)
 	if order.Do == admission.FailJob {
-		g.verdict = reason
-		c.announce(now, g, "Failing", reason)
-	} else if order.Do == admission.RestartJob {
+		g.verdict = fmt.Sprintf("the pod %s %s, after %d restarts of %d", p.Name, what, g.restarts, g.terms.MaxRestarts)
+		c.announce(now, g, "Failing", g.verdict)
+	}
+	if order.Do == admission.RestartJob {
 		c.stop(now, g, "Restarting", fmt.Sprintf("the pod %s %s; this is restart %d of %d", p.Name, what, g.restarts, g.terms.MaxRestarts))
 		g.restarting = true
 	}

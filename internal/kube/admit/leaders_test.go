@@ -50,6 +50,17 @@ func TestANewLeaderEvictsNothingForAGangThatWasNotReadyInTime(t *testing.T) {
 	w.wantOn("later", "n n")
 }
 
+func TestANewLeaderFinishesAGangBeforeItLooksAtThoseThatWait(t *testing.T) {
+	w := newWorld(t, config.Capacity{}, node("n", 2))
+	for _, o := range append(group("begun", q, 2, 1), job("next", q, 2, 1)) {
+		w.store(o)
+	}
+	w.step(1)
+	w.newLeader() // It lists Jobs first, and cannot tell what came first within a second.
+	w.settle()
+	w.wantOn("begun", "n n")
+}
+
 // A storm has watches lag, writes overtake each other, replies get lost and leaders die, while work comes and goes.
 type storm struct {
 	*world

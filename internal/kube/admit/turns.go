@@ -10,35 +10,42 @@ import (
 
 // reconcile brings each dirty gang, and its entry in the ledger, up to date with its objects.
 func (c *Controller) reconcile(now time.Time) {
+	// The order of entering tells the ledger who has passed whom. Those that begin to wait have been passed by none, and
+	// where an earlier leader's records disagree, a seat that a pod is on counts before one that is only promised.
+	const known, promised, newlyWaiting = 0, 1, 2
+	type change struct {
+		*gang
+		wanted entry
+		order  int
+	}
 	gangs := slices.SortedFunc(maps.Keys(c.dirty), func(a, b *gang) int { return cmp.Or(a.created.Compare(b.created), cmp.Compare(a.seen, b.seen)) })
 	c.dirty = map[*gang]bool{}
-	wanted := make(map[*gang]entry, len(gangs))
-	for _, g := range gangs {
+	changes := make([]change, len(gangs))
+	for i, g := range gangs {
 		if delete(c.timed, g); g.arrival == 0 {
 			c.serial++
 			g.arrival = c.serial
 		}
+		waited := g.phase == waiting
 		c.count(now, g)
 		c.advance(now, g)
-		wanted[g] = c.entryFor(now, g)
-		c.strike(now, g, wanted[g])
-		if wanted[g].state != queued {
-			g.listed = g.since
+		next := change{g, c.entryFor(now, g), known}
+		c.strike(now, g, next.wanted)
+		if next.wanted.state != queued {
+			if g.listed = g.since; waited && len(g.seats) > len(g.placed) {
+				next.order = promised
+			}
 		} else if !g.isListed {
-			g.listed = now
+			g.listed, next.order = now, newlyWaiting
 		}
-		g.isListed = wanted[g].state == queued
+		changes[i], g.isListed = next, next.wanted.state == queued
 	}
-	// Where records disagree, a seat that a pod is on counts before one that is only promised. The rest of the order
-	// tells the ledger who has passed whom.
-	slices.SortStableFunc(gangs, func(a, b *gang) int { return cmp.Or(a.hasPromises()-b.hasPromises(), a.listed.Compare(b.listed)) })
-	for _, g := range gangs {
-		c.enter(now, g, wanted[g])
-		c.settle(now, g)
+	slices.SortStableFunc(changes, func(a, b change) int { return cmp.Or(a.order-b.order, a.listed.Compare(b.listed)) })
+	for _, next := range changes {
+		c.enter(now, next.gang, next.wanted)
+		c.settle(now, next.gang)
 	}
 }
-
-func (g *gang) hasPromises() int { return min(max(len(g.seats)-len(g.placed), 0), 1) }
 
 // advance moves the gang through its phases: it waits, is granted seats, is stopped, and waits again.
 func (c *Controller) advance(now time.Time, g *gang) {
