@@ -52,10 +52,11 @@ func TestANewLeaderEvictsNothingForAGangThatWasNotReadyInTime(t *testing.T) {
 
 func TestANewLeaderFinishesAGangBeforeItLooksAtThoseThatWait(t *testing.T) {
 	w := newWorld(t, config.Capacity{}, node("n", 2))
-	for _, o := range append(group("begun", q, 2, 1), job("next", q, 2, 1)) {
+	for _, o := range group("begun", q, 2, 1) {
 		w.store(o)
 	}
 	w.step(1)
+	w.store(job("next", q, 2, 1))
 	w.newLeader() // It lists Jobs first, and cannot tell what came first within a second.
 	w.settle()
 	w.wantOn("begun", "n n")
