@@ -3,8 +3,10 @@ package kube
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"log/slog"
 	"reflect"
+	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -66,15 +68,30 @@ func (a *admitter) configure(capacity config.Capacity) {
 	}
 }
 
+// run starts afresh after a panic, which would otherwise cut the streams of a gateway that serves too.
 func (a *admitter) run(ctx context.Context) {
+	for ; ctx.Err() == nil; sleep(ctx, a.cluster.pace.lease) {
+		a.lead(ctx)
+	}
+	a.status.Store(nil)
+}
+
+func (a *admitter) lead(ctx context.Context) {
+	ctx, stop := context.WithCancel(ctx)
 	settings := a.settings.Load()
 	perSecond := cmp.Or(settings.Cluster.WritesPerSecond, defaultWritesPerSecond)
 	t := &term{
 		admitter: a, controller: admit.New(*settings), applied: settings, changes: make(chan change, 4096),
 		writes: rate.NewLimiter(rate.Limit(perSecond), 2*perSecond), remarks: rate.NewLimiter(remarksPerSecond, 5*remarksPerSecond),
 	}
-	defer a.status.Store(nil)
-	defer t.working.Wait()
+	defer func() {
+		stop()
+		t.working.Wait()
+		if cause := recover(); cause != nil {
+			a.log.Error("admission has failed, and will start again", "panic", cause, "stack", string(debug.Stack()))
+			a.status.Store(&admit.Status{Notes: []string{fmt.Sprint("admission has failed, and will start again: ", cause)}})
+		}
+	}()
 	for _, k := range admissionKinds {
 		f := &feed{term: ctx, changes: t.changes, known: map[types.UID]plan.Object{}}
 		f.watcher = &watcher{scope: scope{kind: k, forAdmission: true}, sink: f, cluster: a.cluster}

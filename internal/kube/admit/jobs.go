@@ -26,7 +26,7 @@ func jobID(namespace, name string, uid types.UID) string {
 // hasEnded reports whether the Job will make no more pods.
 func hasEnded(job *batchv1.Job) bool {
 	ends := []batchv1.JobConditionType{batchv1.JobComplete, batchv1.JobFailed, batchv1.JobSuccessCriteriaMet, batchv1.JobFailureTarget}
-	return job == nil || job.DeletionTimestamp != nil ||
+	return job == nil || job.DeletionTimestamp != nil || job.Spec.Completions != nil && job.Status.Succeeded >= *job.Spec.Completions ||
 		slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
 			return c.Status == corev1.ConditionTrue && slices.Contains(ends, c.Type)
 		})

@@ -159,7 +159,7 @@ func (w *world) runJobs() {
 		wanted, end := min(*j.Spec.Parallelism, *j.Spec.Completions-succeeded), batchv1.JobConditionType("")
 		if j.Spec.ActiveDeadlineSeconds != nil {
 			end = batchv1.JobFailed
-		} else if wanted == 0 {
+		} else if succeeded == *j.Spec.Completions {
 			end = batchv1.JobComplete
 		}
 		if succeeded != j.Status.Succeeded || end != "" && j.Status.Conditions == nil {

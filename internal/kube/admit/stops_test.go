@@ -148,6 +148,14 @@ func TestAJobThatGrowsIsAdmittedAgain(t *testing.T) {
 	w.wantUsed("default=3")
 }
 
+func TestAJobThatComesBackFromZeroQueuesAgain(t *testing.T) {
+	w := newWorld(t, config.Capacity{Queues: []config.Queue{{Name: q, Capability: config.Resources{"gpu": 1}}}}, node("a", 1), job("j", q, 1, 1))
+	edit(w, "j", func(j *batchv1.Job) { j.Spec.Parallelism = new(int32(0)) })
+	w.create(node("b", 1), with(pod("other", q, 1), func(p *corev1.Pod) { p.Spec.NodeSelector = map[string]string{"rack": "b"} }))
+	edit(w, "j", func(j *batchv1.Job) { j.Spec.Parallelism = new(int32(1)) })
+	w.wantOn("", "b")
+}
+
 func budget(app string, allowed int32) *policyv1.PodDisruptionBudget {
 	return &policyv1.PodDisruptionBudget{
 		ObjectMeta: meta(app, ""), Status: policyv1.PodDisruptionBudgetStatus{DisruptionsAllowed: allowed},

@@ -70,7 +70,6 @@ func (c *Controller) prices() func(labels.Set) float64 {
 	selectors := make([]labels.Selector, len(prices))
 	for i, price := range prices {
 		selectors[i], _ = labels.Parse(price.Selector) // the configuration has been checked
-
 	}
 	return func(of labels.Set) float64 {
 		if at := slices.IndexFunc(selectors, func(s labels.Selector) bool { return s.Matches(of) }); at >= 0 {

@@ -202,7 +202,9 @@ func (c *Controller) settle(now time.Time, g *gang) {
 	if c.outbox.expect(now, g); g.post.retryAt.After(now) {
 		c.touchAt(g, g.post.retryAt)
 	}
-	if len(g.pods) == 0 && (g.wanted == 0 || g.job == nil) && g.phase == waiting && g.post.inFlight == 0 {
+	// A Job that has been scaled to zero must first lose its grant, or it would come back with it.
+	isOver := g.wanted == 0 && (hasEnded(g.job) || g.stored.State != isGranted)
+	if isOver && len(g.pods) == 0 && g.phase == waiting && g.post.inFlight == 0 {
 		delete(c.gangs, g.id)
 		delete(c.timed, g)
 		delete(c.dirty, g)
