@@ -82,6 +82,8 @@ type Gang struct {
 	Urgent, Meek bool
 	// RestartTime is what an eviction sets it back. Expected is how long it will run, if known, and serves only estimates.
 	RestartTime, Expected time.Duration
+	// Replaces are gangs that will stop once this one and its like run. It may use their quota, and never evicts them.
+	Replaces []string
 	// Arrival and Evictions let a caller that releases a gang and adds it again keep its place, and its count. Either
 	// each gang has an Arrival of its own, or none has one.
 	Arrival   uint64
@@ -127,6 +129,7 @@ type Ledger struct {
 	gangs   map[string]*gang
 	// clearing gangs have their seats, and wait for leaving ones to stop.
 	clearing, leaving []*gang
+	ending            map[*gang]bool
 	pressed           []*node // their spare CPU or memory has shrunk
 	// serial orders arrivals and starts.
 	serial, pass uint64
@@ -140,7 +143,8 @@ type Ledger struct {
 
 // New returns a ledger with no nodes. Its error names the queue at fault.
 func New(options Options) (*Ledger, error) {
-	l := &Ledger{tiers: slices.Concat([]string{"node"}, options.Tiers), names: newNames(), nodes: map[string]*node{}, gangs: map[string]*gang{}, possible: map[[2]string]bool{}}
+	l := &Ledger{tiers: slices.Concat([]string{"node"}, options.Tiers), names: newNames(), nodes: map[string]*node{}, gangs: map[string]*gang{}}
+	l.possible, l.ending = map[[2]string]bool{}, map[*gang]bool{}
 	for i, tier := range l.tiers {
 		if tier == "" || slices.Contains(l.tiers[:i], tier) {
 			return nil, fmt.Errorf("the tier %q is empty, named twice, or built in", tier)
@@ -232,12 +236,11 @@ func (l *Ledger) Holds(id string) bool {
 	return g != nil && g.state == running && !slices.ContainsFunc(g.seats, func(s seat) bool { return !s.node.healthy || s.node.isOverbooked(g.ask) })
 }
 
-// Evict is for a gang that the caller is stopping of its own accord. Its room may be promised to others from now on.
-func (l *Ledger) Evict(id string) {
+// SetEnding is for a gang that is stopping of its own accord. Any other may then be given its room, for want of free room,
+// and before any gang is evicted that would go on. That too is an Action.
+func (l *Ledger) SetEnding(id string) {
 	if g := l.gangs[id]; g != nil && g.state == running {
-		g.occupy(-1)
-		g.moveOut()
-		g.state, l.leaving = leaving, append(l.leaving, g)
+		g.ending, l.ending[g] = true, true
 	}
 }
 
@@ -275,6 +278,7 @@ func (l *Ledger) lookAgain(at time.Time) {
 
 // admit takes free room of any type before it evicts.
 func (l *Ledger) admit(now time.Time, g *gang) bool {
+	defer l.lendQuota(g.Replaces)()
 	for _, mayEvict := range []bool{false, true} {
 		for _, ask := range l.asksOf(g) {
 			t := trial{Ledger: l, now: now, gang: g, ask: ask}
@@ -285,6 +289,23 @@ func (l *Ledger) admit(now time.Time, g *gang) bool {
 		}
 	}
 	return false
+}
+
+// lendQuota takes running gangs off their queues' books, until giveBack.
+func (l *Ledger) lendQuota(ids []string) (giveBack func()) {
+	var lenders []*gang
+	for _, id := range ids {
+		if g := l.gangs[id]; g != nil && g.state == running && !g.lends {
+			g.lends, lenders = true, append(lenders, g)
+			g.queue.book(&g.ask.charge, -1)
+		}
+	}
+	return func() {
+		for _, g := range lenders {
+			g.lends = false
+			g.queue.book(&g.ask.charge, 1)
+		}
+	}
 }
 
 func (l *Ledger) next() uint64 {

@@ -125,14 +125,33 @@ func TestAnAdoptedGangRunsOverItsQuotaButNotOverItsNodes(t *testing.T) {
 	}
 }
 
-func TestRoomOfAGangThatIsBeingStoppedIsPromisedButNotGiven(t *testing.T) {
-	w := newWorld(t, Options{}, racks(1, 1, gpus(2))...)
+func TestTheRoomOfAGangThatIsEndingComesAfterFreeRoomAndBeforeAnEviction(t *testing.T) {
+	w := newWorld(t, Options{}, racks(1, 3, gpus(1))...)
 	w.many(2, gang("low", "q", 1, 1))
-	w.Evict("low0")
-	w.submit(urgently(gang("high", "q", 1, 1), 1))
-	w.want("low0 low1", "")
+	w.slow = true
+	w.SetEnding("low0")
+	w.submit(urgently(gang("first", "q", 1, 1), 1))
+	w.want("first low0 low1", "")
+	w.submit(urgently(gang("second", "q", 1, 1), 1))
+	w.want("first low0 low1", "low0")
 	w.end("low0")
-	w.want("high low1", "")
+	w.want("first low1 second", "low0")
+}
+
+func TestAReplacementUsesTheQuotaOfWhatItReplaces(t *testing.T) {
+	w := newWorld(t, Options{Queues: []Queue{{Name: "q", Capability: gpus(1)}}}, racks(1, 3, gpus(1))...)
+	w.submit(gang("old", "q", 1, 1), with(gang("waiter", "q", 1, 1), func(g *Gang) { g.Meek = true }))
+	for _, id := range []string{"new", "surplus"} {
+		if err := w.Submit(w.now, with(gang(id, "q", 1, 1), func(g *Gang) { g.Replaces = []string{"old"} })); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if actions := w.Step(w.now); len(actions) != 1 || actions[0].Gang != "new" {
+		t.Errorf("got %+v", actions)
+	}
+	if w.end("old"); w.runs("waiter") {
+		t.Error("the quota was given twice")
+	}
 }
 
 func TestAGangKeepsThePlaceThatItIsGiven(t *testing.T) {

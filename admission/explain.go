@@ -30,6 +30,7 @@ func (l *Ledger) Explain(now time.Time, id string) Standing {
 		s.Soon = true
 		s.Reason = fmt.Sprintf("its room is held for it while %d evicted gangs stop", len(g.blockers))
 	case waiting:
+		defer l.lendQuota(g.Replaces)()
 		var reasons []string
 		for _, a := range l.asksOf(g) {
 			t := trial{Ledger: l, now: now, gang: g, ask: a}

@@ -38,7 +38,8 @@ type gang struct {
 	seats         []seat
 	blockers      []*gang
 	loss          time.Duration
-	protected     bool
+	// lends is set while a gang that replaces it is tried.
+	protected, ending, lends bool
 	// displaced is set while a trial supposes it gone.
 	displaced bool
 	// overdue is set if it had starved by the time that it started. Fair shares then leave it alone.
@@ -98,7 +99,7 @@ func (l *Ledger) newGang(spec Gang) (*gang, error) {
 	if spec.Yields {
 		g.need[spareCPU], g.need[spareMemory], g.need[cpu], g.need[memory] = g.need[cpu], g.need[memory], 0, 0
 	}
-	g.shape = fmt.Sprint(g.need, spec.Priority, spec.Members, spec.GPUMemory, spec.MIG, spec.Types, g.tier, spec.SubGroupSize, g.subTier, spec.Urgent, spec.Meek, spec.Apart, g.filter().Key)
+	g.shape = fmt.Sprint(g.need, spec.Priority, spec.Members, spec.GPUMemory, spec.MIG, spec.Types, g.tier, spec.SubGroupSize, g.subTier, spec.Urgent, spec.Meek, spec.Apart, g.filter().Key, spec.Replaces)
 	return g, nil
 }
 
@@ -196,7 +197,8 @@ func (l *Ledger) withdraw(g *gang) {
 		g.occupy(-1)
 		g.moveOut()
 	}
-	g.state, g.seats, g.blockers = waiting, nil, nil
+	delete(l.ending, g)
+	g.state, g.seats, g.blockers, g.ending = waiting, nil, nil, false
 }
 
 func (l *Ledger) reseat(g *gang, given []Seat, adopted bool) error {

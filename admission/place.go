@@ -191,6 +191,7 @@ func (t *trial) commit() {
 // evict is for a gang that has been supposed gone. One that has not started yet just waits again.
 func (l *Ledger) evict(v *gang, reason string) {
 	v.moveOut()
+	delete(l.ending, v)
 	if v.displaced, v.Evictions = false, v.Evictions+1; v.state == clearing {
 		l.clearing, v.seats, v.blockers = without(l.clearing, v), nil, nil
 		l.enqueue(v)

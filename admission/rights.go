@@ -32,12 +32,19 @@ const (
 	byFairShare
 	// bySeniority is a waiting gang's reservation: those that have passed it run only until it can start.
 	bySeniority
+	// byEnding is anyone's, over a gang that is stopping anyway.
+	byEnding
 )
 
 // mayEvict judges one more victim, as things stand with those before it gone.
 func (t *trial) mayEvict(v *gang) right {
 	g := t.gang
-	if v.state == clearing && v.Urgent || v.displaced || v.protected || g.Meek {
+	switch {
+	case v.displaced || v.lends:
+		return noRight
+	case v.ending:
+		return byEnding
+	case v.state == clearing && v.Urgent || v.protected || g.Meek:
 		return noRight
 	}
 	// One of the two always has a turn left to use up, so evictions come to an end.
@@ -111,8 +118,8 @@ func (t *trial) isStarved() bool { return t.now.Sub(t.gang.since) >= starvedAfte
 // hasAnyRight spares the search where it is plain that there is no victim.
 func (t *trial) hasAnyRight() bool {
 	g := t.gang
-	if g.Meek {
-		return false
+	if len(t.ending) > 0 || g.Meek {
+		return len(t.ending) > 0
 	} else if own := g.queue; !own.SparesOwn && (own.leastPriority < g.Priority || own.lastArrival > g.arrival && t.isPastWaiting(reclaimPatience*own.leastRestart)) {
 		return true
 	}
@@ -147,5 +154,6 @@ func (t *trial) reasonAgainst(v *gang) string {
 		byDeserving: "%s takes back what the queue %s deserves",
 		byFairShare: "%s takes the queue %s to its fair share",
 		bySeniority: "it had passed %s, of the queue %s, which can now start",
+		byEnding:    "%s, of the queue %s, will have its room",
 	}[t.finalRight(v)], g.ID, g.Queue)
 }

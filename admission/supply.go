@@ -14,8 +14,9 @@ func (l *Ledger) Affordable(specs []Gang) []bool {
 		if g := l.gangs[spec.ID]; q == nil || g != nil && g.state != waiting {
 			continue
 		}
-		charges := l.chargesOf(spec)
-		if at := slices.IndexFunc(charges, q.hasCapability); at >= 0 {
+		charges, giveBack := l.chargesOf(spec), l.lendQuota(spec.Replaces)
+		at := slices.IndexFunc(charges, q.hasCapability)
+		if giveBack(); at >= 0 {
 			affordable[i] = true
 			q.book(charges[at], 1)
 			defer q.book(charges[at], -1)

@@ -20,7 +20,9 @@ func (g *gang) suppose(gone bool) {
 // cost is in seconds of one GPU. It grows with each eviction, so that they are spread.
 func (g *gang) cost() float64 {
 	const trouble = 60
-	if g.state == clearing {
+	if g.ending {
+		return 0.5
+	} else if g.state == clearing {
 		return 1
 	}
 	cost := (trouble+g.RestartTime.Seconds())*max(float64(g.ask.charge.amounts[gpu])/one, 1) + g.loss.Seconds()

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -38,7 +39,7 @@ type Controller struct {
 	sets       map[plan.Name]*LeaderWorkerSet
 	nodes      map[string]*node
 	namespaces map[string]map[string]string
-	priorities map[string]int
+	priorities map[string]*schedulingv1.PriorityClass // the default one is under "" too
 	manifests  map[types.UID]*unstructured.Unstructured
 
 	books
@@ -62,7 +63,7 @@ type Stats struct{ Admissions, Evictions int }
 func New(settings Settings) *Controller {
 	c := &Controller{
 		pods: map[types.UID]*pod{}, jobs: map[string]*batchv1.Job{}, sets: map[plan.Name]*LeaderWorkerSet{}, nodes: map[string]*node{},
-		namespaces: map[string]map[string]string{}, priorities: map[string]int{}, manifests: map[types.UID]*unstructured.Unstructured{},
+		namespaces: map[string]map[string]string{}, priorities: map[string]*schedulingv1.PriorityClass{}, manifests: map[types.UID]*unstructured.Unstructured{},
 		gangs: map[string]*gang{}, dirty: map[*gang]bool{}, timed: map[*gang]time.Time{}, setbacks: map[string]*setback{},
 		books: newBooks(), budgets: newBudgets(), supply: newSupply(), outbox: newOutbox(),
 	}

@@ -1,6 +1,7 @@
 package admit
 
 import (
+	"cmp"
 	"maps"
 	"reflect"
 	"slices"
@@ -29,6 +30,8 @@ type books struct {
 	entered      map[string]admission.Node
 	unusable     map[string]string
 	changedNodes map[string]bool
+	// shortfalls are what gangs' pods use beyond what their nodes still offer, as when a card has failed.
+	shortfalls map[string]admission.Resources
 	// others are the pods without a seat, by their nodes. Those in recount have changed.
 	others  map[string]map[*pod]bool
 	recount map[string]bool
@@ -45,6 +48,8 @@ type entry struct {
 	state entryState
 	spec  admission.Gang
 	seats []string
+	// ending is set for seats whose pods are stopping.
+	ending bool
 }
 
 type entryState int
@@ -53,6 +58,7 @@ const (
 	absent entryState = iota
 	queued
 	seated
+	// leaving is for seats that the ledger has promised to another.
 	leaving
 )
 
@@ -94,7 +100,7 @@ func (c *Controller) rebuild() {
 	for _, id := range slices.Sorted(maps.Keys(c.gangs)) {
 		g := c.gangs[id]
 		c.learnResources(g.shape.resources)
-		if g.entry = (entry{}); g.isUnused() {
+		if g.entry, g.further = (entry{}), nil; g.isUnused() {
 			g.wait(g.waitedSince)
 		}
 		c.touch(g)
@@ -102,6 +108,7 @@ func (c *Controller) rebuild() {
 	for name := range c.nodes {
 		c.changedNodes[name] = true
 	}
+	c.findShortfalls()
 	c.budgets.concernAll()
 }
 
@@ -125,13 +132,7 @@ func (g *gang) isUnused() bool {
 // strike takes the gang out of the ledger, unless it stands there as it should.
 func (c *Controller) strike(now time.Time, g *gang, wanted entry) {
 	switch is := g.entry; {
-	case is.state == absent || is.state == leaving && wanted.state == leaving:
-		return
-	case is.state == seated && wanted.state == leaving:
-		c.ledger.Evict(g.id)
-		g.entry.state, c.changed = leaving, true
-		return
-	case reflect.DeepEqual(is, wanted):
+	case is.state == absent || is.state == leaving && wanted.state == seated && g.phase == stopping || reflect.DeepEqual(is, wanted):
 		return
 	case wanted.state != absent: // it has not ended, so it must not count towards how fast room comes free
 		c.ledger.Requeue(now, g.id)
@@ -160,7 +161,7 @@ func (c *Controller) enter(now time.Time, g *gang, wanted entry) {
 		c.touch(g)
 		return
 	} else if err != nil && len(g.seats) > len(g.placed) { // what it was only promised has gone to another
-		g.seats = nil
+		g.seats, g.lostSeat = nil, cmp.Or(g.lostSeat, now)
 		g.seats = c.seating(g)
 		wanted.seats = c.known(g.seats)
 		err = c.adopt(g, wanted)
@@ -175,8 +176,8 @@ func (c *Controller) adopt(g *gang, wanted entry) error {
 	wanted.spec.Members = len(wanted.seats)
 	err := c.ledger.Adopt(g.since, wanted.spec, wanted.seats)
 	if err == nil {
-		if g.entry = wanted; wanted.state == leaving {
-			c.ledger.Evict(g.id)
+		if g.entry = wanted; wanted.ending {
+			c.ledger.SetEnding(g.id)
 		}
 	}
 	return err
@@ -194,23 +195,34 @@ func (c *Controller) decide(now time.Time) {
 	}
 	c.changed = false
 	for _, action := range c.ledger.Step(now) {
-		g := c.gangs[action.Gang]
-		if c.touch(g); action.Seats != nil {
-			seats := make([]string, len(action.Seats))
-			for i, seat := range action.Seats {
-				seats[i] = seat.Node
-			}
+		seats := make([]string, len(action.Seats))
+		for i, seat := range action.Seats {
+			seats[i] = seat.Node
+		}
+		id, isFurther := strings.CutSuffix(action.Gang, furtherSeats)
+		g := c.gangs[id]
+		switch c.touch(g); {
+		case isFurther:
+			c.askFurther(now, g, nil)
+			g.seats, g.lostSeat = slices.Concat(g.seats, seats), time.Time{}
+		case len(seats) > 0:
 			g.grant(now, seats, g.shape)
-			g.entry = entry{seated, asSeated(g.entry.spec, len(seats)), seats}
-			continue
+			g.entry = entry{state: seated, spec: asSeated(g.entry.spec, len(seats)), seats: seats}
+		default:
+			c.displace(now, g, action.Reason)
 		}
-		switch g.entry.state, g.restarting = leaving, false; {
-		case g.isUnused():
-			g.wait(g.waitedSince)
-		case g.phase == granted:
-			g.displaced, g.evictions = true, g.evictions+1
-			c.stats.Evictions++
-			c.stop(now, g, "Evicted", action.Reason)
-		}
+	}
+}
+
+func (c *Controller) displace(now time.Time, g *gang, reason string) {
+	switch g.entry.state, g.restarting = leaving, false; {
+	case g.isUnused():
+		g.wait(g.waitedSince)
+	case g.phase == granted && g.entry.ending:
+		g.become(stopping)
+	case g.phase == granted:
+		g.displaced, g.evictions = true, g.evictions+1
+		c.stats.Evictions++
+		c.stop(now, g, "Evicted", reason)
 	}
 }

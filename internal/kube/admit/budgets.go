@@ -77,11 +77,14 @@ func (c *Controller) protect(now time.Time) {
 	spent := map[key]int{}
 	for _, g := range gangs {
 		costs, affordable := map[key]int{}, !now.Before(g.sparedUntil)
+		covered := map[*pod]bool{}
 		for name, b := range c.budgets.all[g.namespace] {
 			k := key{g.namespace, name}
 			for _, p := range g.placed {
 				if (p.isReady() || g.phase == stopping) && b.selector.Matches(labels.Set(p.Labels)) {
 					costs[k]++
+					affordable = affordable && (!covered[p] || g.kind == jobGang) // the API server evicts no pod that has two budgets
+					covered[p] = true
 				}
 			}
 			affordable = affordable && (costs[k] == 0 || spent[k]+costs[k] <= b.allowed)
@@ -94,13 +97,19 @@ func (c *Controller) protect(now time.Time) {
 		if now.Before(g.sparedUntil) {
 			c.touchAt(g, g.sparedUntil)
 		}
-		c.ledger.Protect(g.id, !affordable)
+		if c.ledger.Protect(g.id, !affordable); g.mayStop != affordable {
+			g.mayStop = affordable
+			c.touch(g)
+		}
 	}
 	clear(c.budgets.stale)
 	c.changed = true
 }
 
-// spare takes an eviction back that a budget has refused, unless a part of the gang is gone already. Whoever waits for its
+// mayStop is for stops that could as well wait. A Job is stopped without the Eviction API, which would check that.
+func (c *Controller) mayStop(g *gang) bool { return g.mayStop || c.budgets.all[g.namespace] == nil }
+
+// spare takes an eviction back that has been refused, unless a part of the gang is gone already. Whoever waits for its
 // room must then look elsewhere, so the ledger is built again.
 func (c *Controller) spare(now time.Time, g *gang) {
 	const pause = 30 * time.Second
@@ -108,6 +117,6 @@ func (c *Controller) spare(now time.Time, g *gang) {
 		g.become(granted)
 		g.displaced, g.evictions, g.sparedUntil, c.rebuildAt = false, g.evictions-1, now.Add(pause), now
 		c.budgets.stale[g.namespace] = true
-		c.announce(now, g, "Spared", "a disruption budget forbids its eviction")
+		c.announce(now, g, "Spared", "the API server refuses its eviction, as it does for a disruption budget")
 	}
 }

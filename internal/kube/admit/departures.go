@@ -5,12 +5,16 @@ import (
 	"fmt"
 	"slices"
 	"time"
+
+	"github.com/headway-gateway/headway/internal/kube/provision"
 )
 
 // A departure is that of a node which expires, or has been given notice.
 type departure struct {
 	deadline time.Time
 	reason   string
+	// waits is set if whoever removes the node first evicts its pods, as far as they allow.
+	waits bool
 }
 
 // A renewal is a gang with members on nodes that are about to go. Of those, it names the first to go.
@@ -26,7 +30,7 @@ func (c *Controller) findDepartures(now time.Time) {
 	s.departures = map[string]departure{}
 	for name, n := range c.nodes {
 		if deadline, reason, leaves := s.planner.Leaving(now, n.Node); leaves {
-			s.departures[name] = departure{deadline, fmt.Sprintf("its node %s %s", name, reason)}
+			s.departures[name] = departure{deadline, fmt.Sprintf("its node %s %s", name, reason), provision.IsBeingDrained(n.Node)}
 		}
 	}
 }
@@ -39,7 +43,7 @@ func (c *Controller) departing() (all []renewal) {
 	for _, g := range c.gangs {
 		r := renewal{gang: g}
 		for _, p := range g.placed {
-			if d, leaves := c.supply.departures[p.Spec.NodeName]; leaves && !p.companion && !p.isDraining() {
+			if d, leaves := c.supply.departures[p.Spec.NodeName]; leaves && !p.companion && !p.isDraining() && (!d.waits || !p.asksToStay()) {
 				if r.members++; r.node == "" || d.deadline.Before(r.deadline) {
 					r.node, r.departure = p.Spec.NodeName, d
 				}
@@ -66,7 +70,7 @@ func (c *Controller) vacate(now time.Time) {
 	for _, r := range c.departing() {
 		if p := r.gang.movable(); p != nil {
 			c.beginMove(now, p, moveRecord{Why: r.reason, Deadline: r.deadline})
-		} else if c.supply.standingOf(r.gang).Delivered || !now.Before(r.deadline.Add(-r.gang.grace()-supplyEvery)) {
+		} else if c.supply.standingOf(r.gang).Delivered && c.mayStop(r.gang) || !r.waits && !now.Before(r.deadline.Add(-r.gang.grace()-supplyEvery)) {
 			c.stop(now, r.gang, "Renewing", r.reason)
 			c.touch(r.gang)
 		}

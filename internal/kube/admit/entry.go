@@ -11,6 +11,8 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
+	"k8s.io/utils/ptr"
 
 	"github.com/headway-gateway/headway/admission"
 	"github.com/headway-gateway/headway/internal/kube/optin"
@@ -26,10 +28,16 @@ func (c *Controller) entryFor(now time.Time, g *gang) entry {
 	} else if c.learnResources(g.shape.resources) {
 		c.rebuildAt = now
 	}
+	arrival := g.arrival
+	if m := c.supply.moveOf(g); m != nil && m.pod.gang != nil { // or it would seem to have passed those that wait
+		if arrival = m.pod.gang.arrival; g.phase != waiting {
+			g.arrival = arrival
+		}
+	}
 	priority, unknownClass := c.priorityOf(g)
 	spec := admission.Gang{
 		ID: g.id, Queue: g.queue, Priority: priority, Members: g.members, Resources: maps.Clone(g.shape.resources), GPUMemory: g.shape.gpuMemory,
-		Urgent: g.serves(), RestartTime: cmp.Or(g.terms.RestartTime, defaultRestartTime), Arrival: g.arrival, Evictions: g.evictions,
+		Urgent: g.serves(), RestartTime: cmp.Or(g.terms.RestartTime, defaultRestartTime), Arrival: arrival, Evictions: g.evictions,
 	}
 	maps.DeleteFunc(spec.Resources, func(name string, _ float64) bool { return !c.counted[name] })
 	if g.phase == waiting {
@@ -47,10 +55,13 @@ func (c *Controller) entryFor(now time.Time, g *gang) entry {
 	}
 	if len(seats) == 0 {
 		return entry{}
-	} else if g.phase == stopping && (!g.restarting || g.entry.state == leaving) {
-		return entry{leaving, asSeated(spec, len(seats)), seats}
 	}
-	return entry{seated, asSeated(spec, len(seats)), seats}
+	return entry{state: seated, spec: asSeated(spec, len(seats)), seats: seats, ending: g.phase == stopping && !g.restarting || g.isEnding()}
+}
+
+// isEnding reports whether all of its pods have been deleted, and none will come to take their seats.
+func (g *gang) isEnding() bool {
+	return len(g.placed) > 0 && (g.kind != jobGang || hasEnded(g.job)) && !slices.ContainsFunc(g.placed, func(p *pod) bool { return !p.isLeaving() })
 }
 
 // asSeated leaves out all that only bears on where a gang is placed.
@@ -72,7 +83,7 @@ func (c *Controller) checkReady(now time.Time, g *gang) (err error) {
 		return errors.New(held)
 	case g.job != nil && g.stored.State == isPaused && isSuspended(g.job):
 		return errors.New("its owner suspended it; it joins its queue again once suspend is false")
-	case g.job != nil && !isSuspended(g.job) && !isLabelled(&g.job.Spec.Template.ObjectMeta) && len(g.pods) == 0:
+	case g.job != nil && !isSuspended(g.job) && !isLabelled(&g.job.Spec.Template.ObjectMeta) && len(g.pods) == 0 && g.stored.State == "":
 		return errors.New("it was not suspended when it got the label, so it runs outside its queue; create it again to have it admitted")
 	case g.kind == setGang && !slices.ContainsFunc(g.gated, (*pod).leadsSet):
 		return errors.New("its leader's pod does not exist, or has another scheduling gate")
@@ -80,7 +91,7 @@ func (c *Controller) checkReady(now time.Time, g *gang) (err error) {
 		return fmt.Errorf("only %d of its %d pods exist and have no other scheduling gate", len(g.gated), g.wanted)
 	case s != nil:
 		if c.touchAt(g, s.until); len(s.nodes) == 0 {
-			return fmt.Errorf("it is held back until %s", s.until.UTC().Format(time.TimeOnly+" MST"))
+			return fmt.Errorf("it is held back until %s", s.until.UTC().Format(clock))
 		}
 	}
 	return nil
@@ -88,7 +99,8 @@ func (c *Controller) checkReady(now time.Time, g *gang) (err error) {
 
 // addWishes adds where it may be placed.
 func (c *Controller) addWishes(now time.Time, g *gang, spec *admission.Gang) (err error) {
-	spec.Queue, spec.Soft, spec.Meek = g.queue, g.terms.Soft, c.prefersNewNodes(g)
+	spec.Queue, spec.Soft, spec.Replaces = g.queue, g.terms.Soft, c.supply.replacedBy(g)
+	spec.Meek = c.prefersNewNodes(g) || c.isOnProbation(now, g) || ptr.Deref(c.classOf(g).PreemptionPolicy, "") == corev1.PreemptNever
 	spec.Only = onlyOn(c.supply.targetOf(g), c.filterFor(g.specs, cmp.Or(c.setbackOf(now, g), new(setback)).nodes))
 	spec.Apart = g.members > 1 && slices.ContainsFunc(g.specs, keepsApart)
 	if g.shape.needsAccelerator() {
@@ -132,16 +144,22 @@ func (c *Controller) priorityOf(g *gang) (int, error) {
 	if class := g.terms.PriorityClass; class != "" {
 		if priority, known := c.set.Priority(class); known {
 			return priority, nil
-		} else if priority, known := c.priorities[class]; known {
-			return priority, nil
+		} else if known := c.priorities[class]; known != nil {
+			return int(known.Value), nil
 		}
 		return 0, fmt.Errorf("there is no WorkloadPriorityClass or PriorityClass %q, which the label %spriority-class names", class, optin.Prefix)
 	}
+	return int(c.classOf(g).Value), nil
+}
+
+// classOf returns its pods' PriorityClass. The API server gives the default one to pods, but not to templates.
+func (c *Controller) classOf(g *gang) *schedulingv1.PriorityClass {
+	var name string
 	switch subject := g.subject().(type) {
 	case *batchv1.Job:
-		return c.priorities[subject.Spec.Template.Spec.PriorityClassName], nil
+		name = subject.Spec.Template.Spec.PriorityClassName
 	case *corev1.Pod:
-		return c.priorities[subject.Spec.PriorityClassName], nil
+		name = subject.Spec.PriorityClassName
 	}
-	return 0, nil
+	return cmp.Or(c.priorities[name], new(schedulingv1.PriorityClass))
 }

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/headway-gateway/headway/admission"
 	"github.com/headway-gateway/headway/internal/kube/optin"
 	"github.com/headway-gateway/headway/internal/kube/plan"
 )
@@ -65,7 +66,11 @@ type gang struct {
 	isListed bool
 
 	entry entry
-	post  post
+	// further is what it waits for in the ledger while it runs with too few seats.
+	further *admission.Gang
+	// mayStop is set while its disruption budgets allow all of it to go.
+	mayStop bool
+	post    post
 	// hindrance keeps a waiting gang out of the ledger.
 	hindrance error
 }
@@ -77,14 +82,18 @@ type run struct {
 	given shape
 	// waitedSince is kept in case the grant is taken back before it is used.
 	waitedSince time.Time
-	// begun is set once a pod has been let go, and progressed is when the last was bound.
-	begun      bool
-	progressed time.Time
+	// begun is set once a pod has been let go, and whole once all have been bound.
+	begun, whole bool
+	// progressed is when a pod was last created, let go or bound, and lostSeat when it lost one that it still lacks.
+	progressed, lostSeat time.Time
 	// counted is set once the turn is among the Stats.
 	counted bool
 	// answered are the failed pods that its policy has been applied to, and verdict is why the Job is to fail.
 	answered map[types.UID]bool
 	verdict  string
+	// deleted are pods that have gone without failing, and are judged at judgeAt.
+	deleted []*pod
+	judgeAt time.Time
 	// These say how it is being stopped: for another gang, to start again on its seats, or by its owner.
 	displaced, restarting, paused bool
 	// sparedUntil follows an eviction that a disruption budget refused.
@@ -124,10 +133,8 @@ func (c *Controller) gangOf(id string, kind gangKind, first metav1.Object) *gang
 // count takes the gang's census.
 func (c *Controller) count(now time.Time, g *gang) {
 	g.census = census{job: c.jobs[g.id]}
-	var metas []*metav1.ObjectMeta
 	if g.job != nil {
 		g.stored, g.flaw = recordOf(&g.job.ObjectMeta)
-		metas = append(metas, &g.job.ObjectMeta, &g.job.Spec.Template.ObjectMeta)
 	}
 	var first *pod
 	succeeded, otherwiseGated := 0, 0
@@ -150,17 +157,15 @@ func (c *Controller) count(now time.Time, g *gang) {
 			otherwiseGated++
 		}
 	}
-	if first != nil {
-		metas = append(metas, &first.ObjectMeta)
-	}
-	terms, err := optin.ReadTerms(metas...)
+	terms, err := optin.ReadTerms(c.metasOf(g, first)...)
 	g.terms, g.flaw = terms, cmp.Or(g.flaw, err, g.checkPolicy(terms))
 
 	switch live := len(g.gated) + len(g.placed) + otherwiseGated; {
 	case g.kind == jobGang:
 		g.wanted = podsWanted(g.job, live)
 	case g.kind == groupGang && live > 0:
-		g.wanted = max(g.terms.GroupSize-succeeded, 1)
+		size := max(g.terms.GroupSize, 1)
+		g.wanted = max(size-succeeded%size, min(live, size)) // whole sets of successes are earlier runs under its name
 	case g.kind == setGang && live > 0:
 		size, _ := strconv.Atoi(first.Annotations[setSize]) // a pod without one is alone
 		g.wanted = max(size, 1)
@@ -168,6 +173,25 @@ func (c *Controller) count(now time.Time, g *gang) {
 		g.wanted = live
 	}
 	c.measure(g)
+}
+
+// metasOf returns all that may state the gang's terms, in the order in which they count.
+func (c *Controller) metasOf(g *gang, first *pod) (metas []*metav1.ObjectMeta) {
+	if g.job != nil {
+		metas = append(metas, &g.job.ObjectMeta, &g.job.Spec.Template.ObjectMeta)
+	}
+	if first != nil {
+		metas = append(metas, &first.ObjectMeta)
+	}
+	if set := c.sets[g.set]; set != nil {
+		return append(metas, &set.Spec.Template.Worker.ObjectMeta)
+	} else if g.job != nil { // its pods may have been all that had our label
+		return append(metas, &metav1.ObjectMeta{Labels: map[string]string{optin.QueueLabel: cmp.Or(g.job.Spec.Template.Labels[optin.KueueQueueLabel], g.stored.Queue)}})
+	}
+	for _, p := range g.gated {
+		metas = append(metas, &p.ObjectMeta)
+	}
+	return metas
 }
 
 // isStuck gives up on a pod that outlasts its grace, as on a dead node. It then counts as another's, and its gang goes on.

@@ -92,20 +92,75 @@ func TestALauncherWithoutGPUsTakesNoSeat(t *testing.T) {
 	w.wantUsed("default=16")
 }
 
-func TestALeaderWorkerSetIsAdmittedByItsDeclaredSize(t *testing.T) {
-	const prefix = "leaderworkerset.sigs.k8s.io/"
-	member := func(index int) plan.Object {
-		return with(pod(fmt.Sprint("set-0-", index), q, 8), func(p *corev1.Pod) {
-			p.Labels[prefix+"name"], p.Labels[prefix+"group-index"], p.Labels[prefix+"worker-index"], p.Annotations[prefix+"size"] = "set", "0", fmt.Sprint(index), "3"
-		})
-	}
+// workerSet has groups of three.
+func workerSet(startup string, workersTerms ...string) *admit.LeaderWorkerSet {
 	set := &admit.LeaderWorkerSet{ObjectMeta: meta("set", q)}
-	set.Spec.Template.Worker.Spec = asking(8)
-	w := newWorld(t, config.Capacity{}, node("a", 8), node("b", 8), set, member(0))
+	set.Spec.StartupPolicy, set.Spec.Template.Worker = startup, corev1.PodTemplateSpec{ObjectMeta: meta("set", q, workersTerms...), Spec: asking(8)}
+	return set
+}
+
+func member(index int) plan.Object {
+	const prefix = "leaderworkerset.sigs.k8s.io/"
+	return with(pod(fmt.Sprint("set-0-", index), q, 8), func(p *corev1.Pod) {
+		p.Labels[prefix+"name"], p.Labels[prefix+"group-index"], p.Labels[prefix+"worker-index"], p.Annotations[prefix+"size"] = "set", "0", fmt.Sprint(index), "3"
+	})
+}
+
+func TestALeaderWorkerSetsTermsMayBeOnItsWorkers(t *testing.T) {
+	w := newWorld(t, inRacks, append(nodes(8, "a0", "b0", "c0"), workerSet("LeaderReady", "podset-required-topology=rack"), member(0))...)
+	w.wantWaiting("set", "in one rack")
+}
+
+func TestALeaderWhoseWorkersDoNotAllComeIsRolledBack(t *testing.T) {
+	w := newWorld(t, inRacks, append(nodes(8, "a0", "b0", "c0"), workerSet("LeaderCreated"), member(0), member(1))...)
+	w.wantWaiting("set-0-1", "coming: only 2 of its gang's 3 pods exist")
+	w.pass(time.Minute)
+	w.wantEvent("RolledBack: only 2 of its 3 pods were created")
+	w.wantUsed("")
+}
+
+func TestAGroupsNameMayBeUsedAgain(t *testing.T) {
+	w := newWorld(t, config.Capacity{}, append(group("g", q, 2, 1), node("n", 8))...)
+	w.exit("g", 0)
+	w.exit("g", 0)
+	for i, want := range []string{"", "n n", "n n"} {
+		w.create(with(group("g", q, 2, 1)[0], func(p plan.Object) { p.SetName(fmt.Sprint("again-", i)) }))
+		w.wantOn("again", want)
+	}
+	w.wantWaiting("again-2", "its gang already has all of its 2 pods")
+}
+
+func TestAJobWithKueuesLabelOnlyOnItsTemplateComesBackFromAnEviction(t *testing.T) {
+	w := newWorld(t, config.Capacity{}, node("n", 1), highClass())
+	w.mutate = func(p *corev1.Pod) bool { p.Labels[optin.QueueLabel] = q; return gated(p) != nil }
+	w.create(with(job("j", "", 1, 1), func(j *batchv1.Job) { j.Spec.Suspend, j.Spec.Template.Labels[optin.KueueQueueLabel] = new(false), q }))
+	w.create(pod("urgent", q, 1, high))
+	w.wantOn("j", "")
+	w.newLeader()
+	w.exit("urgent", 0)
+	w.wantOn("j", "n")
+}
+
+func TestPriorityClassesHoldAsForTheScheduler(t *testing.T) {
+	w := newWorld(t, config.Capacity{}, node("n", 1),
+		&schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: "usual"}, Value: 5, GlobalDefault: true},
+		&schedulingv1.PriorityClass{ObjectMeta: metav1.ObjectMeta{Name: "polite"}, Value: 9, PreemptionPolicy: new(corev1.PreemptNever)})
+	w.create(job("j", q, 1, 1))
+	for _, class := range []string{"usual", "polite"} {
+		w.create(with(pod(class, q, 1), func(p *corev1.Pod) { p.Spec.PriorityClassName = class }))
+	}
+	w.wantOn("j", "n")
+	w.exit("j", 0)
+	w.wantOn("polite", "n")
+}
+
+func TestALeaderWorkerSetIsAdmittedByItsDeclaredSize(t *testing.T) {
+	w := newWorld(t, config.Capacity{}, node("a", 8), node("b", 8), workerSet("LeaderReady"), member(0))
 	w.wantWaiting("set", "it needs 3 times 8 gpu")
 	w.create(node("c", 8))
 	w.create(pod("late", q, 1))
-	w.pass(time.Hour) // its leader loads the model
+	edit(w, "set-0-0", func(p *corev1.Pod) { p.Status.Conditions = nil }) // it loads the model
+	w.pass(time.Hour)
 	w.newLeader()
 	w.create(member(2))
 	w.wantOn("set", "a")

@@ -76,19 +76,36 @@ func (c *Controller) answerFailures(now time.Time, g *gang) {
 		if g.answered == nil {
 			g.answered = map[types.UID]bool{}
 		}
-		if g.answered[p.UID] = true; g.phase == granted && g.verdict == "" {
-			c.answer(now, g, p)
+		if g.answered[p.UID] = true; len(p.Status.ContainerStatuses) > 0 && !p.isLeaving() {
+			status := int(p.Status.ContainerStatuses[0].State.Terminated.ExitCode)
+			c.answer(now, g, p, status, fmt.Sprint("ended with status ", status))
+		} else if slices.ContainsFunc(g.terms.OnFailure, func(p admission.Policy) bool { return p.ExitCode == 0 }) {
+			g.deleted, g.judgeAt = append(g.deleted, p), cmp.Or(g.judgeAt, now.Add(2*time.Second))
 		}
 	}
+	// The Job's own controller deletes pods when it shrinks, of which its watch may tell later than theirs.
+	if now.Before(g.judgeAt) {
+		c.touchAt(g, g.judgeAt)
+		return
+	}
+	missing := g.wanted - len(slices.DeleteFunc(slices.Clone(g.placed), (*pod).isLeaving))
+	for _, p := range g.deleted[:min(max(missing, 0), len(g.deleted))] {
+		c.answer(now, g, p, 0, "was deleted or lost")
+	}
+	g.deleted, g.judgeAt = nil, time.Time{}
 }
 
-func (c *Controller) answer(now time.Time, g *gang, p *pod) {
-	status, what := 0, "was deleted or lost"
-	if len(p.Status.ContainerStatuses) > 0 && !p.isLeaving() {
-		status = int(p.Status.ContainerStatuses[0].State.Terminated.ExitCode)
-		what = fmt.Sprint("ended with status ", status)
-	} else if !slices.ContainsFunc(g.terms.OnFailure, func(p admission.Policy) bool { return p.ExitCode == 0 }) {
-		return // the policy speaks only of exit statuses, so the Job's controller just replaces it
+// backOff is the longest that the Job's controller waits after failures before it makes pods again.
+func backOff(job *batchv1.Job) time.Duration {
+	if job == nil || job.Status.Failed == 0 {
+		return 0
+	}
+	return min(10*time.Second<<min(job.Status.Failed-1, 10), 10*time.Minute)
+}
+
+func (c *Controller) answer(now time.Time, g *gang, p *pod, status int, what string) {
+	if g.phase != granted || g.verdict != "" {
+		return
 	}
 	supervisor, _ := admission.NewSupervisor(g.terms.OnFailure, g.terms.MaxRestarts) // ReadTerms has checked them
 	supervisor.Restarts = g.restarts

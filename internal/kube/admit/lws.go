@@ -21,7 +21,8 @@ type LeaderWorkerSet struct {
 	metav1.TypeMeta   `json:",inline"`
 	metav1.ObjectMeta `json:"metadata"`
 	Spec              struct {
-		Template struct {
+		StartupPolicy string `json:"startupPolicy"`
+		Template      struct {
 			Worker corev1.PodTemplateSpec `json:"workerTemplate"`
 		} `json:"leaderWorkerTemplate"`
 	} `json:"spec"`

@@ -66,16 +66,15 @@ func (g *gang) movable() *pod {
 	return nil
 }
 
-// isMoving reports whether the pod is being replaced, and takes up its move. It then belongs to no gang, so that its
-// quota is free for the replacement.
-func (s *supply) isMoving(p *pod) bool {
+// followMove takes up the move that the pod shows, or ends the one that it no longer does.
+func (s *supply) followMove(p *pod) {
 	var r moveRecord
 	text, m := p.Annotations[moveAnnotation], s.moves[p.UID]
 	if text == "" || json.Unmarshal([]byte(text), &r) != nil || r.Version != moveVersion || p.Spec.NodeName == "" || metav1.GetControllerOfNoCopy(p) != nil {
 		if m != nil && m.begun {
 			delete(s.moves, p.UID)
 		}
-		return false
+		return
 	} else if m == nil {
 		m = &move{pod: p}
 		s.moves[p.UID] = m
@@ -83,16 +82,15 @@ func (s *supply) isMoving(p *pod) bool {
 	if !m.begun || m.Draining.IsZero() || !r.Draining.IsZero() {
 		m.moveRecord, m.begun = r, true
 	}
-	return true
 }
 
-// repackOf returns the move whose replacement the gang is, if that is for a repack.
-func (s *supply) repackOf(g *gang) (found *move) {
+// moveOf returns the move whose replacement the gang is, if any.
+func (s *supply) moveOf(g *gang) (found *move) {
 	if g.kind != singleGang {
 		return nil
 	}
 	for _, m := range s.moves {
-		if m.Target == "" || m.calledOff || !m.begun {
+		if m.calledOff || !m.begun {
 			continue
 		} else if m.replacement == g {
 			return m
@@ -104,6 +102,29 @@ func (s *supply) repackOf(g *gang) (found *move) {
 		found.replacement = g
 	}
 	return found
+}
+
+// repackOf is moveOf for a repack.
+func (s *supply) repackOf(g *gang) *move {
+	if m := s.moveOf(g); m != nil && m.Target != "" {
+		return m
+	}
+	return nil
+}
+
+// replacedBy returns, for a replacement, all the gangs of its queue that are being moved. They keep their quota from
+// everyone else until they are gone.
+func (s *supply) replacedBy(g *gang) (ids []string) {
+	if s.moveOf(g) == nil {
+		return nil
+	}
+	for _, m := range s.moves {
+		if old := m.pod.gang; m.begun && !m.calledOff && old != nil && old.queue == g.queue {
+			ids = append(ids, old.id)
+		}
+	}
+	slices.Sort(ids)
+	return ids
 }
 
 // targetOf returns the one node that the gang may use, if there is such a limit.
@@ -154,6 +175,11 @@ func (c *Controller) advanceMoves(now time.Time) {
 	}
 	counts := c.countReplicas()
 	for _, m := range slices.SortedFunc(maps.Values(s.moves), func(a, b *move) int { return cmp.Or(a.Since.Compare(b.Since), a.pod.compare(b.pod)) }) {
+		if g := m.replacement; g != nil && c.gangs[g.id] != g && m.Target == "" {
+			m.replacement = nil
+		} else if g != nil && g.phase == waiting && c.gangs[g.id] == g { // more moves may have begun
+			c.touch(g)
+		}
 		if w := c.advanceMove(now, m, counts[m.Set]); w != nil && now.Sub(m.written) >= rewriteAfter {
 			m.written = now
 			c.outbox.add(w)

@@ -78,7 +78,7 @@ func TestARepackStartsTheReplacementThenDrainsThenStops(t *testing.T) {
 		c.repack()
 		then(5*time.Minute, "a:moves a:moves :starts :starts")
 		c.wantEvent("Moving: its node a can go if it runs on b")
-		c.wantUsed("team=5")
+		c.wantUsed("team=7") // for as long as both run
 		c.unbindable = func(p *corev1.Pod) bool { return p.Name == c.livePods("chat")[3].Name }
 		then(10*time.Second, "a:drains a:moves b:serves :starts")
 		c.unbindable = always
@@ -254,4 +254,24 @@ func TestAReplacementThatIsNotPinnedIsKeptOffTheNodeThatIsToBeLeft(t *testing.T)
 
 func withVolume(spec *corev1.PodSpec) {
 	spec.Volumes = []corev1.Volume{{VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{}}}}
+}
+
+func TestAMovedPodsQuotaGoesToItsReplacementAndNotToThoseThatWait(t *testing.T) {
+	w := newWorld(t, team(2), node("a", 2), replicas("chat", "team", 2, 1))
+	w.create(node("b", 8), job("waiter", "team", 2, 1))
+	edit(w, "a", beingDrained)
+	w.pass(10 * time.Minute)
+	w.wantOn("chat", "b b")
+	w.wantUsed("team=2")
+}
+
+func beingDrained(n *corev1.Node) {
+	n.Spec.Taints = []corev1.Taint{{Key: "karpenter.sh/disrupted", Effect: corev1.TaintEffectNoSchedule}}
+}
+
+func TestAJobOnANodeThatAnAutoscalerDrainsIsLeftToThat(t *testing.T) {
+	w := newWorld(t, config.Capacity{}, node("a", 2), job("kept", q, 2, 1), budget("kept", 0))
+	edit(w, "a", beingDrained)
+	w.pass(time.Hour)
+	w.wantOn("kept", "a a")
 }

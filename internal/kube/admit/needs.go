@@ -90,7 +90,7 @@ func (c *Controller) affordable() (gangs []*gang) {
 
 // bareSpec has what a gang needs of its queue and of each node. Unlike its entry, it is there for any gang.
 func (c *Controller) bareSpec(g *gang) admission.Gang {
-	spec := admission.Gang{ID: g.id, Queue: g.queue, Members: g.members, Resources: maps.Clone(g.shape.resources), GPUMemory: g.shape.gpuMemory}
+	spec := admission.Gang{ID: g.id, Queue: g.queue, Members: g.members, Resources: maps.Clone(g.shape.resources), GPUMemory: g.shape.gpuMemory, Replaces: c.supply.replacedBy(g)}
 	maps.DeleteFunc(spec.Resources, func(name string, _ float64) bool { return !c.counted[name] })
 	if g.shape.needsAccelerator() {
 		spec.Types = c.set.Types(g.queue)

@@ -3,7 +3,9 @@ package admit
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"maps"
+	"math"
 	"reflect"
 	"slices"
 	"strconv"
@@ -85,6 +87,45 @@ func (c *Controller) addNode(spec admission.Node) {
 	}
 }
 
+// typeLabels returns those that make the node's type what it is.
+func (c *Controller) typeLabels(name string) (required []corev1.NodeSelectorRequirement) {
+	n := c.nodes[name]
+	if n == nil {
+		return nil
+	}
+	itsType := c.set.TypeOf(n.Labels)
+	for _, key := range slices.Sorted(maps.Keys(n.Labels)) {
+		others := maps.Clone(n.Labels)
+		if delete(others, key); c.set.TypeOf(others) != itsType {
+			required = append(required, corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{n.Labels[key]}})
+		}
+	}
+	return required
+}
+
+// findShortfalls lets a gang keep its seats, and so its quota, on a node that has shrunk under it. The ledger is told
+// that the node has that much more, and that it is taken.
+func (c *Controller) findShortfalls() {
+	used := map[string][]*pod{}
+	for _, p := range c.pods {
+		if p.gang != nil && !p.hasEnded() && c.nodes[p.Spec.NodeName] != nil {
+			used[p.Spec.NodeName] = append(used[p.Spec.NodeName], p)
+		}
+	}
+	c.shortfalls = map[string]admission.Resources{}
+	for name, pods := range used {
+		spec, short := c.describe(c.nodes[name]), admission.Resources{}
+		for resource, amount := range sumOn(spec, slices.Values(pods)) {
+			if lack := amount - spec.Resources[resource]; lack > 1e-6 && c.counted[resource] {
+				short[resource] = math.Ceil(lack)
+			}
+		}
+		if len(short) > 0 {
+			c.shortfalls[name] = short
+		}
+	}
+}
+
 // describe counts whole cards, however the node's device plugin shares them out.
 func (c *Controller) describe(n *node) admission.Node {
 	spec := admission.Node{Name: n.Name, Type: c.set.TypeOf(n.Labels), Resources: manifests.Resources(n.Status.Allocatable), Labels: c.set.Domains(n.Name, n.Labels)}
@@ -101,6 +142,9 @@ func (c *Controller) describe(n *node) admission.Node {
 	} else if gpus := int(spec.Resources["gpu"]); turns > 1 && gpus > 0 && gpus%turns == 0 {
 		spec.Resources["gpu"], spec.Slices = float64(gpus/turns), turns
 	}
+	for resource, amount := range c.shortfalls[n.Name] {
+		spec.Resources[resource] += amount
+	}
 	return spec
 }
 
@@ -114,13 +158,21 @@ func (c *Controller) countOthers() {
 }
 
 func (c *Controller) takenOn(name string) admission.Resources {
-	taken := admission.Resources{}
-	for p := range c.others[name] {
-		for resource, amount := range p.shape.on(c.entered[name]) {
-			taken[resource] += amount
-		}
+	taken := sumOn(c.entered[name], maps.Keys(c.others[name]))
+	for resource, amount := range c.shortfalls[name] {
+		taken[resource] += amount
 	}
 	return taken
+}
+
+func sumOn(n admission.Node, pods iter.Seq[*pod]) admission.Resources {
+	sum := admission.Resources{}
+	for p := range pods {
+		for resource, amount := range p.shape.on(n) {
+			sum[resource] += amount
+		}
+	}
+	return sum
 }
 
 // on returns what it takes of that node, with GPUs in whole cards.
@@ -135,37 +187,4 @@ func (s shape) on(n admission.Node) admission.Resources {
 		resources["gpu"] *= float64(s.gpuMemory) / float64(n.GPUMemory)
 	}
 	return resources
-}
-
-// filterFor returns the same filter for the same pods, so that the ledger sees gangs that are alike as alike.
-func (c *Controller) filterFor(specs []*corev1.PodSpec, avoided []string) *admission.Filter {
-	const mostFilters, mostVerdicts = 4096, 256
-	distinct := map[string]constraint{}
-	for _, spec := range specs {
-		constraint := constraintOf(spec, c.supply.tolerations(spec))
-		distinct[constraint.key] = constraint
-	}
-	key := fmt.Sprint(slices.Sorted(maps.Keys(distinct)), avoided)
-	if c.filters[key] != nil {
-		return c.filters[key]
-	} else if len(c.filters) == mostFilters {
-		clear(c.filters)
-	}
-	constraints := slices.Collect(maps.Values(distinct))
-	c.filters[key] = &admission.Filter{Key: key, Allows: func(name string) bool {
-		n := c.nodes[name]
-		if n == nil {
-			return false
-		}
-		allowed, known := n.verdicts[key]
-		if !known {
-			if len(n.verdicts) == mostVerdicts {
-				clear(n.verdicts)
-			}
-			allowed = !slices.Contains(avoided, name) && !slices.ContainsFunc(constraints, func(c constraint) bool { return !c.allows(n.Node) })
-			n.verdicts[key] = allowed
-		}
-		return allowed
-	}}
-	return c.filters[key]
 }

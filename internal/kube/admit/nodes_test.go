@@ -77,8 +77,73 @@ func TestAGangLeavesADeadNodeThoughItsPodThereNeverStops(t *testing.T) {
 	w.deletePod(w.livePods("j")[0])
 	w.pass(70 * time.Second)
 	w.wantOn("j", "a b c")
-	w.wantEvent("j Restarting: the node a can no longer take its member")
 	w.wantUsed("default=2")
+}
+
+func cordon(n *corev1.Node) { n.Spec.Unschedulable = true }
+
+func TestAGangThatLosesANodeTakesAnotherInItsDomainOrStartsOver(t *testing.T) {
+	w := newWorld(t, inRacks, nodes(1, "a0", "a1", "a2")...)
+	w.create(job("j", q, 2, 1, "podset-required-topology=rack"))
+	w.create(nodes(1, "b0", "b1")...)
+	survivor := w.livePods("j")[1].Name
+	edit(w, "a0", cordon)
+	w.exit("j", 1)
+	if w.wantOn("j", "a1 a2"); w.livePods("j")[0].Name != survivor {
+		t.Error("the other member was restarted")
+	}
+	edit(w, "a1", cordon)
+	w.exit("j", 1)
+	w.pass(10 * time.Second)
+	w.wantEvent("refused: its gang runs, and lacks a seat for it: it needs 1 times 1 gpu")
+	w.pass(time.Minute)
+	w.wantOn("j", "b0 b1")
+}
+
+func TestASweepRunsOnWithFewerSeats(t *testing.T) {
+	for name, befall := range map[string]func(*world){
+		"a cordon": func(w *world) { edit(w, "a", cordon) },
+		"its queue's removal": func(w *world) {
+			w.settings.Queues = nil
+			w.Configure(w.settings)
+		},
+		"growth beyond its quota": func(w *world) { edit(w, "j", func(j *batchv1.Job) { j.Spec.Parallelism = new(int32(9)) }) },
+	} {
+		w := newWorld(t, team(2), node("a", 1), node("b", 1), with(job("j", "team", 2, 1), func(j *batchv1.Job) { j.Spec.Completions = new(int32(99)) }))
+		survivor := w.livePods("j")[1].Name
+		befall(w)
+		w.exit("j", 0)
+		if w.pass(10 * time.Minute); named[*corev1.Pod](w, survivor) == nil {
+			t.Errorf("%s stopped it: %q", name, w.events)
+		}
+	}
+}
+
+func team(gpus config.Amount) config.Capacity {
+	return config.Capacity{Queues: []config.Queue{{Name: "team", Capability: config.Resources{"gpu": gpus}}}}
+}
+
+func TestAGangKeepsItsQuotaWhenACardUnderItFails(t *testing.T) {
+	w := newWorld(t, team(16), nodes(8, "a", "b", "c", "d")...)
+	w.create(job("first", "team", 2, 8), job("second", "team", 2, 8))
+	for _, cards := range []int{7, 0, 8, 7} {
+		edit(w, "a", func(n *corev1.Node) { n.Status.Allocatable = node("a", cards).Status.Allocatable })
+		w.pass(10 * time.Second)
+		w.wantOn("second", "")
+		w.wantUsed("team=16")
+	}
+	w.exit("first", 0)
+	w.exit("first", 0)
+	w.wantOn("second", "b c")
+}
+
+func TestALonePodThatIsNotPinnedKeepsToTheTypeThatItWasGiven(t *testing.T) {
+	typed := func(name string) *corev1.Node {
+		return with(node(name, 8), func(n *corev1.Node) { n.Labels["nvidia.com/gpu.product"] = name })
+	}
+	w := newWorld(t, config.Capacity{Queues: []config.Queue{{Name: "team", Capability: config.Resources{"gpu.h100": 0}}}}, typed("h100"), typed("l4"))
+	w.create(with(pod("p", "team", 1), func(p *corev1.Pod) { p.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "claim"}} }))
+	w.wantOn("p", "l4")
 }
 
 func TestMembersWithAHostPortGetANodeEach(t *testing.T) {

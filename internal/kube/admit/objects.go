@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/resourceversion"
 
+	"github.com/headway-gateway/headway/internal/kube/optin"
 	"github.com/headway-gateway/headway/internal/kube/plan"
 	"github.com/headway-gateway/headway/internal/kube/provision"
 )
@@ -35,7 +36,10 @@ func (c *Controller) Observe(now time.Time, object plan.Object) {
 			c.touchWhere(func(g *gang) bool { return g.namespace == o.Name })
 		}
 	case *schedulingv1.PriorityClass:
-		c.priorities[o.Name] = int(o.Value)
+		c.Forget(o)
+		if c.priorities[o.Name] = o; o.GlobalDefault {
+			c.priorities[""] = o
+		}
 		c.touchWhere(func(*gang) bool { return true })
 	case *policyv1.PodDisruptionBudget:
 		c.budgets.observe(o)
@@ -66,7 +70,7 @@ func (c *Controller) Forget(object plan.Object) {
 	case *corev1.Namespace:
 		delete(c.namespaces, o.Name)
 	case *schedulingv1.PriorityClass:
-		delete(c.priorities, o.Name)
+		maps.DeleteFunc(c.priorities, func(_ string, class *schedulingv1.PriorityClass) bool { return class.Name == o.Name })
 	case *policyv1.PodDisruptionBudget:
 		c.budgets.forget(o)
 	case *provision.Request:
@@ -83,7 +87,8 @@ func (c *Controller) observeJob(job *batchv1.Job) {
 	if known != nil && isOlder(job, known) {
 		return
 	}
-	if c.jobs[id] = job; g == nil && !hasEnded(job) && (isLabelled(&job.ObjectMeta) || isLabelled(&job.Spec.Template.ObjectMeta)) {
+	isOurs := isLabelled(&job.ObjectMeta) || isLabelled(&job.Spec.Template.ObjectMeta) || job.Annotations[optin.GrantAnnotation] != ""
+	if c.jobs[id] = job; g == nil && isOurs && !hasEnded(job) {
 		g = c.gangOf(id, jobGang, job)
 	}
 	if g == nil {

@@ -164,7 +164,7 @@ func (c *Controller) Done(now time.Time, w *Write, reply plan.Object, err error)
 			g.post.refusals, g.post.refusal = g.post.refusals+1, c.outbox.refusal
 		}
 	}
-	if w.Verb == Evict && apierrors.IsTooManyRequests(err) {
+	if w.Verb == Evict && (isRefusal || apierrors.IsTooManyRequests(err) || apierrors.IsInternalError(err)) {
 		c.spare(now, g)
 	}
 }

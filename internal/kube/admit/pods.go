@@ -41,7 +41,7 @@ func (c *Controller) observePod(now time.Time, object *corev1.Pod) {
 	} else if isOlder(object, p) {
 		return
 	}
-	wasBound := p.Spec.NodeName != ""
+	before := p.Pod
 	p.Pod, p.shape = object, shapeOf(&object.Spec)
 	p.record, p.badRecord = recordOf(&object.ObjectMeta)
 	if p.letGo.IsZero() && !optin.IsGated(&object.Spec) {
@@ -53,7 +53,7 @@ func (c *Controller) observePod(now time.Time, object *corev1.Pod) {
 		p.refused = now
 	}
 	c.join(p)
-	if p.gang != nil && !wasBound && object.Spec.NodeName != "" {
+	if p.gang != nil && (before.UID == "" || before.Spec.NodeName != object.Spec.NodeName || p.leadsSet() && p.isReady() != (&pod{Pod: before}).isReady()) {
 		p.gang.progressed = now
 	}
 	if p.takenOn != "" { // its size may have changed
@@ -67,7 +67,7 @@ func (c *Controller) observePod(now time.Time, object *corev1.Pod) {
 // join moves the pod to the gang that its labels and its owner now say.
 func (c *Controller) join(p *pod) {
 	var g *gang
-	if isLabelled(&p.ObjectMeta) && !c.supply.isMoving(p) {
+	if c.supply.followMove(p); isLabelled(&p.ObjectMeta) {
 		id, kind := gangIDOf(p.Pod)
 		g = c.gangOf(id, kind, p)
 		g.pods[p.UID] = p

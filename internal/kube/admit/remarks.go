@@ -18,6 +18,8 @@ import (
 	"github.com/headway-gateway/headway/internal/kube/plan"
 )
 
+const clock = time.TimeOnly + " MST"
+
 // remarks tell people what happens. They are written only while nothing else is.
 type remarks struct {
 	events []*Write
@@ -36,7 +38,7 @@ func newRemarks() remarks { return remarks{explanations: map[*gang]*explanation{
 
 // follow says nothing of a gang that waits for less than a second.
 func (r *remarks) follow(now time.Time, g *gang) {
-	if g.phase != waiting || g.wanted == 0 {
+	if straggles := g.phase == granted && g.begun && len(g.gated) > 0; !straggles && (g.phase != waiting || g.wanted == 0) {
 		r.forget(g)
 	} else if r.explanations[g] == nil {
 		r.explanations[g] = &explanation{checkAt: now.Add(time.Second)}
@@ -117,10 +119,10 @@ func (c *Controller) explain(now time.Time, g *gang, e *explanation) {
 	e.checkAt = now.Add(min(max(now.Sub(g.since)/4, soonest), latest))
 	text := c.whyWaits(now, g)
 	subjects := []plan.Object{g.job}
-	if g.job == nil {
+	if g.job == nil || g.phase == granted {
 		subjects = nil
 		for _, p := range slices.SortedFunc(maps.Values(g.pods), (*pod).compare) {
-			if !p.hasEnded() && len(subjects) < mostPods {
+			if !p.hasEnded() && optin.IsGated(&p.Spec) && len(subjects) < mostPods {
 				subjects = append(subjects, p.Pod)
 			}
 		}
@@ -143,6 +145,9 @@ func (c *Controller) explain(now time.Time, g *gang, e *explanation) {
 
 // whyWaits starts with "coming: " if room is being made for the gang, and otherwise with "refused: ".
 func (c *Controller) whyWaits(now time.Time, g *gang) string {
+	if g.phase == granted {
+		return c.whyStraggles(now, g)
+	}
 	standing := c.ledger.Explain(now, g.id)
 	if g.hindrance != nil {
 		standing.Reason = g.hindrance.Error()
@@ -160,6 +165,9 @@ func (c *Controller) whyWaits(now time.Time, g *gang) string {
 		reasons = append(reasons, "it was rolled back: "+s.reason)
 	} else if g.stopReason != "" && g.stored.State != isPaused {
 		reasons = append(reasons, "it was stopped: "+g.stopReason)
+	}
+	if c.isOnProbation(now, g) {
+		reasons = append(reasons, "after so many rollbacks it evicts nothing until "+c.setbacks[g.lineage()].probation.UTC().Format(clock))
 	}
 	verdict := "refused"
 	if standing.Soon || order.Coming {

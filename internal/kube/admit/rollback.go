@@ -13,6 +13,7 @@ const (
 	refusalPatience = 10 * time.Second
 	// mostRefusedWrites in a row give a grant up.
 	mostRefusedWrites = 5
+	longestProbation  = 6 * time.Hour
 )
 
 // checkProgress rolls back a gang that would otherwise hold room for pods that do not all start.
@@ -42,9 +43,10 @@ func (c *Controller) checkProgress(now time.Time, g *gang) {
 	case reason != "":
 	case g.post.refusals >= mostRefusedWrites:
 		reason = g.post.refusal
-	case g.job != nil && g.isRecorded() && !g.begun && !g.isComplete() && isPast(g.progressed.Add(timeout)):
-		reason = fmt.Sprintf("only %d of its %d pods were created within %v", len(g.gated), g.wanted, timeout)
+	case c.lacksPods(g) && isPast(g.progressed.Add(timeout+backOff(g.job))):
+		reason = fmt.Sprintf("only %d of its %d pods were created within %v", len(g.gated)+len(g.placed), g.wanted, timeout)
 	default:
+		c.checkWhole(g)
 		c.checkSeats(now, g)
 		return
 	}
@@ -53,17 +55,22 @@ func (c *Controller) checkProgress(now time.Time, g *gang) {
 	c.stop(now, g, "RolledBack", reason)
 }
 
-// checkSeats starts the gang over if a pod that it needs has nowhere to go.
-func (c *Controller) checkSeats(now time.Time, g *gang) {
-	unseated := len(g.gated) - len(slices.DeleteFunc(slices.Clone(g.gated), func(p *pod) bool { return !p.companion }))
-	if !g.begun || unseated == 0 || g.post.inFlight > 0 {
-		return
+// lacksPods reports whether pods of its first start are due, and do not exist.
+func (c *Controller) lacksPods(g *gang) bool {
+	if g.kind == setGang && len(g.placed) > 0 && !g.whole && !g.isComplete() {
+		set := c.sets[g.set]
+		return len(g.gated) > 0 || g.placed[0].isReady() || set != nil && set.Spec.StartupPolicy == "LeaderCreated"
 	}
-	vacancies := g.vacancies()
-	if at := slices.IndexFunc(vacancies[:min(unseated, len(vacancies))], c.refuses(g)); at >= 0 {
-		c.stop(now, g, "Restarting", fmt.Sprintf("the node %s can no longer take its member", vacancies[at]))
-	} else if unseated > len(vacancies) && len(g.seats) < g.members {
-		c.stop(now, g, "Restarting", fmt.Sprintf("it has %d members and seats for %d", g.members, len(g.seats)))
+	return g.job != nil && g.isRecorded() && !g.begun && !g.isComplete()
+}
+
+// checkWhole forgives the rollbacks of a gang that has now started.
+func (c *Controller) checkWhole(g *gang) {
+	if !g.whole && len(g.placed) >= g.wanted && !slices.ContainsFunc(g.placed, func(p *pod) bool { return p.Spec.NodeName == "" }) {
+		g.whole = true
+		if s := c.setbacks[g.lineage()]; s != nil {
+			s.count, s.probation = 0, time.Time{}
+		}
 	}
 }
 
@@ -81,6 +88,8 @@ type setback struct {
 	// Until then those nodes are avoided, or if there are none the gang is held back.
 	until time.Time
 	nodes []string
+	// It evicts nothing until its probation ends, or a gang that can never start would keep doing that.
+	probation time.Time
 }
 
 // lineage is the same for a pod and those that replace it.
@@ -93,7 +102,7 @@ func (g *gang) lineage() string {
 
 func (c *Controller) setBack(now time.Time, g *gang, reason string, nodes []string) {
 	const first, longest, memory, mostNodes = 10 * time.Second, 10 * time.Minute, time.Hour, 1024
-	maps.DeleteFunc(c.setbacks, func(_ string, s *setback) bool { return now.Sub(s.until) > memory })
+	maps.DeleteFunc(c.setbacks, func(_ string, s *setback) bool { return now.Sub(latest(s.until, s.probation)) > memory })
 	s := cmp.Or(c.setbacks[g.lineage()], new(setback))
 	if len(nodes) > 0 && now.Before(s.until.Add(refusalPatience)) && len(s.nodes) < mostNodes {
 		nodes = append(nodes, s.nodes...)
@@ -101,7 +110,19 @@ func (c *Controller) setBack(now time.Time, g *gang, reason string, nodes []stri
 	slices.Sort(nodes)
 	s.count++
 	s.reason, s.nodes, s.until = reason, slices.Compact(nodes), now.Add(min(first<<min(s.count, 10), longest))
+	if s.count > 1 && !now.Before(s.probation) {
+		s.probation = now.Add(min(time.Minute<<min(2*s.count, 20), longestProbation))
+	}
 	c.setbacks[g.lineage()] = s
+}
+
+func (c *Controller) isOnProbation(now time.Time, g *gang) bool {
+	s := c.setbacks[g.lineage()]
+	if s == nil || !now.Before(s.probation) {
+		return false
+	}
+	c.touchAt(g, s.probation)
+	return true
 }
 
 // setbackOf returns the one in force, or nil.

@@ -121,7 +121,7 @@ func TestAJobRestartsByItsPolicy(t *testing.T) {
 		t.Error("restartMember restarted the other")
 	} else if survives(func() { w.exit("j", 1) }) {
 		t.Error("restartJob left the other")
-	} else if survives(func() { w.deletePod(w.livePods("j")[0]); w.settle() }) {
+	} else if survives(func() { w.deletePod(w.livePods("j")[0]); w.pass(10 * time.Second) }) {
 		t.Error("a member that was deleted did not count as failed")
 	}
 	w.wantEvent("ended with status 1; this is restart 2 of 3")
@@ -141,7 +141,7 @@ func TestWithoutAPolicyAReplacementTakesTheSameSeat(t *testing.T) {
 	w.wantOn("waiter", "")
 }
 
-func TestAJobThatGrowsIsAdmittedAgain(t *testing.T) {
+func TestAJobThatGrowsGetsFurtherSeats(t *testing.T) {
 	w := newWorld(t, config.Capacity{}, node("n", 3), with(job("j", q, 2, 1), func(j *batchv1.Job) { j.Spec.Completions = new(int32(9)) }))
 	edit(w, "j", func(j *batchv1.Job) { j.Spec.Parallelism = new(int32(3)) })
 	w.wantOn("j", "n n n")
@@ -154,6 +154,68 @@ func TestAJobThatComesBackFromZeroQueuesAgain(t *testing.T) {
 	w.create(node("b", 1), with(pod("other", q, 1), func(p *corev1.Pod) { p.Spec.NodeSelector = map[string]string{"rack": "b"} }))
 	edit(w, "j", func(j *batchv1.Job) { j.Spec.Parallelism = new(int32(1)) })
 	w.wantOn("", "b")
+}
+
+func TestAJobThatShrinksHasNotFailed(t *testing.T) {
+	w := newWorld(t, config.Capacity{}, node("n", 3), job("j", q, 3, 1, "on-failure=failJob"))
+	edit(w, "j", func(j *batchv1.Job) { j.Spec.Parallelism = new(int32(2)) })
+	w.pass(time.Minute)
+	w.wantOn("j", "n n")
+}
+
+func TestAJobWhosePodsComeSlowlyOrAfterABackOffKeepsItsSeats(t *testing.T) {
+	w := newWorld(t, config.Capacity{}, node("n", 20))
+	next := w.now
+	w.mutate = func(*corev1.Pod) (admitted bool) {
+		if admitted = !w.now.Before(next); admitted {
+			next = w.now.Add(5 * time.Second)
+		}
+		return admitted
+	}
+	w.create(job("j", q, 20, 1, "on-failure=restartJob"))
+	w.pass(2 * time.Minute)
+	next = w.now.Add(10 * time.Minute)
+	edit(w, "j", func(j *batchv1.Job) { j.Status.Failed = 19 })
+	w.exit("j", 1)
+	w.pass(12 * time.Minute)
+	if w.wantOn("j", strings.TrimSpace(strings.Repeat("n ", 20))); w.count("RolledBack") > 0 {
+		t.Errorf("it was rolled back: %q", w.events)
+	}
+}
+
+func (w *world) count(part string) int {
+	return len(slices.DeleteFunc(slices.Clone(w.events), func(event string) bool { return !strings.Contains(event, part) }))
+}
+
+func TestAGangThatCannotStartEvictsEverMoreRarely(t *testing.T) {
+	w := newWorld(t, config.Capacity{}, node("n", 1), highClass(), job("train", q, 1, 1))
+	w.mutate = func(p *corev1.Pod) bool { return !strings.HasPrefix(p.Name, "bad") }
+	w.create(job("bad", q, 1, 1, high))
+	if w.pass(5 * time.Hour); w.count("train Evicted") != 4 {
+		t.Errorf("it evicted %d times", w.count("train Evicted"))
+	}
+	w.wantWaiting("bad", "it evicts nothing until")
+}
+
+func TestAReplicasSuccessorWaitsForItsRoomInsteadOfEvicting(t *testing.T) {
+	w := newWorld(t, config.Capacity{}, node("a", 8), replicas("chat", config.ServingQueue, 1, 8))
+	w.create(node("b", 8), job("train", q, 1, 8))
+	w.lingers = always
+	w.deletePod(w.livePods("chat")[0])
+	w.settle()
+	w.lingers = nil
+	w.settle()
+	if w.wantOn("", "a b"); w.count("Evicted") > 0 {
+		t.Errorf("it evicted: %q", w.events)
+	}
+}
+
+func TestAPodUnderTwoBudgetsIsNoVictim(t *testing.T) {
+	w := newWorld(t, config.Capacity{}, node("n", 2), highClass(), pod("older", q, 1))
+	w.create(pod("kept", q, 1), budget("kept", 1), with(budget("kept", 1), func(b *policyv1.PodDisruptionBudget) { b.Name = "second" }))
+	w.create(pod("urgent", q, 1, high))
+	w.wantOn("kept", "n")
+	w.wantOn("urgent", "n")
 }
 
 func budget(app string, allowed int32) *policyv1.PodDisruptionBudget {

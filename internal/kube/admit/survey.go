@@ -20,6 +20,7 @@ const (
 	autoscalerPrefix  = "cluster-autoscaler.kubernetes.io/"
 	safeToEvict       = autoscalerPrefix + "safe-to-evict"
 	scaleDownDisabled = autoscalerPrefix + "scale-down-disabled"
+	doNotDisrupt      = "karpenter.sh/do-not-disrupt"
 )
 
 // survey looks at every pod, for the bill and for a node to empty. It does so less often where there are more.
@@ -43,7 +44,7 @@ func (c *Controller) survey(now time.Time) {
 		n := autoscale.Node{Name: name, PerHour: priceOf(node.Labels), Size: spec.Resources, Closed: !c.isOpen(name) || s.withholds(name)}
 		slices.SortFunc(podsOn[name], (*pod).compare)
 		for _, p := range podsOn[name] {
-			w := autoscale.Work{Queue: p.record.Queue, Needs: p.shape.on(spec), Overhead: p.isOverhead()}
+			w := autoscale.Work{Needs: p.shape.on(spec), Overhead: p.isOverhead()}
 			if p.gang != nil {
 				w.Queue = p.gang.queue
 			}
@@ -79,6 +80,10 @@ func (c *Controller) prices() func(labels.Set) float64 {
 	}
 }
 
+func (p *pod) asksToStay() bool {
+	return p.Annotations[safeToEvict] == "false" || p.Annotations[doNotDisrupt] == "true"
+}
+
 func (p *pod) isOverhead() bool {
 	owner := metav1.GetControllerOfNoCopy(p)
 	return owner != nil && (owner.Kind == "DaemonSet" || owner.Kind == "Node")
@@ -90,7 +95,7 @@ func (c *Controller) mayRepack(now time.Time, p *pod) bool {
 		return false
 	}
 	held, _ := c.holdOn(p.gang)
-	return held == "" && p.Annotations[safeToEvict] != "false" && c.nodes[p.Spec.NodeName].Annotations[scaleDownDisabled] != "true" &&
+	return held == "" && !p.asksToStay() && c.nodes[p.Spec.NodeName].Annotations[scaleDownDisabled] != "true" &&
 		slices.ContainsFunc(p.Status.Conditions, func(c corev1.PodCondition) bool {
 			return c.Type == corev1.PodReady && now.Sub(c.LastTransitionTime.Time) >= settling
 		})

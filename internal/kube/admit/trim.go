@@ -74,7 +74,7 @@ func trimTemplate(template *corev1.PodTemplateSpec) {
 
 func trimAnnotations(meta *metav1.ObjectMeta) {
 	maps.DeleteFunc(meta.Annotations, func(key, _ string) bool {
-		return !slices.ContainsFunc([]string{optin.Prefix, optin.KueuePrefix, setPrefix, batchPrefix, autoscalerPrefix}, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+		return !slices.ContainsFunc([]string{optin.Prefix, optin.KueuePrefix, setPrefix, batchPrefix, autoscalerPrefix, doNotDisrupt}, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
 	})
 }
 

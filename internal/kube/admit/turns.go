@@ -43,6 +43,7 @@ func (c *Controller) reconcile(now time.Time) {
 	slices.SortStableFunc(changes, func(a, b change) int { return cmp.Or(a.order-b.order, a.listed.Compare(b.listed)) })
 	for _, next := range changes {
 		c.enter(now, next.gang, next.wanted)
+		c.askFurther(now, next.gang, c.furtherFor(now, next.gang))
 		c.settle(now, next.gang)
 	}
 }
@@ -90,13 +91,13 @@ func (c *Controller) supervise(now time.Time, g *gang) {
 	switch {
 	case idle && (g.wanted == 0 || g.kind != jobGang && g.begun):
 		g.wait(now)
-	case g.wanted == 0:
+	case g.wanted == 0 || g.isEnding():
 	case g.job != nil && g.isRecorded() && isSuspended(g.job):
 		c.stop(now, g, "Paused", "its owner suspended it")
 		g.paused = true
 	case idle && !g.begun && (held != "" || !c.canStart(g)):
 		g.wait(g.waitedSince)
-	case drain:
+	case drain && c.mayStop(g):
 		c.stop(now, g, "Evicted", held)
 	default:
 		if c.answerFailures(now, g); g.phase == granted && g.verdict == "" {
@@ -130,7 +131,7 @@ func (c *Controller) seating(g *gang) (seats []string) {
 		if used[node] > 0 {
 			used[node]--
 			seats = append(seats, node)
-		} else if spare > 0 && c.nodes[node] != nil {
+		} else if spare > 0 {
 			spare--
 			seats = append(seats, node)
 		}

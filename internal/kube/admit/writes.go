@@ -29,7 +29,7 @@ func (c *Controller) writesFor(g *gang) []*Write {
 		return g.evict()
 	case g.verdict != "":
 		return g.fail()
-	case g.entry.state != seated:
+	case g.entry.state != seated || g.entry.ending || len(g.deleted) > 0:
 		return nil
 	case !g.begun && !c.ledger.Holds(g.id):
 		c.touch(g)
@@ -74,7 +74,7 @@ func (c *Controller) unsuspend(g *gang) *Write {
 	if g.terms.OnFailure != nil { // max-restarts takes its place
 		spec["backoffLimit"] = math.MaxInt32
 	}
-	if isSuspended(g.job) && !optin.IsGated(&template.Spec) && (!isLabelled(&template.ObjectMeta) || c.settings.Cluster.Webhook.Listen == "") {
+	if isSuspended(g.job) && g.stored.State == "" && !optin.IsGated(&template.Spec) && (!isLabelled(&template.ObjectMeta) || c.settings.Cluster.Webhook.Listen == "") {
 		spec["template"] = object{
 			"metadata": object{"labels": object{optin.QueueLabel: g.terms.Queue}},
 			"spec":     object{"schedulingGates": append(slices.Clone(template.Spec.SchedulingGates), corev1.PodSchedulingGate{Name: optin.Gate})},
@@ -124,9 +124,6 @@ func (g *gang) evict() (writes []*Write) {
 
 // ungate lets pods go to their seats, once all of them exist. A LeaderWorkerSet may make its workers only after that.
 func (c *Controller) ungate(g *gang) (writes []*Write) {
-	if len(g.placed) > 0 && g.kind != jobGang && !slices.ContainsFunc(g.placed, func(p *pod) bool { return !p.isLeaving() }) {
-		return nil // these are the next turn's
-	}
 	vacancies, room := g.vacancies(), g.wanted-len(g.placed)
 	for _, p := range g.gated {
 		mayGo := g.isComplete() || p.leadsSet() || g.begun && g.kind != setGang
@@ -137,9 +134,6 @@ func (c *Controller) ungate(g *gang) (writes []*Write) {
 		if !p.companion {
 			node, vacancies = vacancies[0], vacancies[1:]
 		}
-		if g.wanted == 1 && dependsOnOthers(&p.Spec) {
-			node = ""
-		}
 		if g.kind != jobGang && g.keeper == nil {
 			return []*Write{c.letGo(g, p, node, g.record(isGranted))}
 		}
@@ -148,20 +142,24 @@ func (c *Controller) ungate(g *gang) (writes []*Write) {
 	return writes
 }
 
-// letGo pins by the node's name, which spares the scheduler a look at all the others.
+// letGo pins by the node's name, which spares the scheduler a look at all the others. Where only the scheduler can
+// choose, it keeps the pod to the type of accelerator that its quota was checked for.
 func (c *Controller) letGo(g *gang, p *pod, node string, r record) *Write {
 	spec, annotations := object{"schedulingGates": nil}, object{optin.GrantAnnotation: r.String(), optin.WaitingAnnotation: nil}
 	fields := []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{node}}}
-	if node == "" {
-		fields = c.keepOff(p)
+	var likeness []corev1.NodeSelectorRequirement
+	if node == "" || g.wanted == 1 && dependsOnOthers(&p.Spec) {
+		if fields = c.keepOff(p); p.shape.needsAccelerator() {
+			likeness = c.typeLabels(node)
+		}
 	}
-	if len(fields) > 0 {
+	if len(fields)+len(likeness) > 0 {
 		terms := slices.Clone(requiredTerms(&p.Spec))
 		if len(terms) == 0 {
 			terms = make([]corev1.NodeSelectorTerm, 1)
 		}
 		for i := range terms {
-			terms[i].MatchFields = slices.Concat(terms[i].MatchFields, fields)
+			terms[i].MatchFields, terms[i].MatchExpressions = slices.Concat(terms[i].MatchFields, fields), slices.Concat(terms[i].MatchExpressions, likeness)
 		}
 		spec["affinity"] = object{"nodeAffinity": object{"requiredDuringSchedulingIgnoredDuringExecution": corev1.NodeSelector{NodeSelectorTerms: terms}}}
 	}

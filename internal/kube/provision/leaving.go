@@ -20,15 +20,17 @@ const (
 	// mostExpiring bounds the nodes that a template names.
 	mostExpiring = 256
 
-	gkeNotice = "cloud.google.com/impending-node-termination"
+	gkeNotice        = "cloud.google.com/impending-node-termination"
+	autoscalerNotice = "ToBeDeletedByClusterAutoscaler"
+	karpenterNotice  = "karpenter.sh/disrupted"
 )
 
 // notices are the taints that say that a node is about to go, with how long it then has at least.
 var notices = map[string]time.Duration{
 	gkeNotice:                               5 * time.Minute,
 	"aws-node-termination-handler/spot-itn": 2 * time.Minute,
-	"ToBeDeletedByClusterAutoscaler":        10 * time.Minute,
-	"karpenter.sh/disrupted":                10 * time.Minute,
+	autoscalerNotice:                        10 * time.Minute,
+	karpenterNotice:                         10 * time.Minute,
 }
 
 func (r *round) followNodes() {
@@ -47,12 +49,19 @@ func (r *round) followNodes() {
 }
 
 func noticeOf(node *corev1.Node) (corev1.Taint, bool) {
+	var shortest corev1.Taint
 	for _, taint := range node.Spec.Taints {
-		if notices[taint.Key] > 0 {
-			return taint, true
+		if notices[taint.Key] > 0 && (shortest.Key == "" || notices[taint.Key] < notices[shortest.Key]) {
+			shortest = taint
 		}
 	}
-	return corev1.Taint{}, false
+	return shortest, shortest.Key != ""
+}
+
+// IsBeingDrained reports whether the node's notice is only an autoscaler's, which waits for pods that may not be evicted.
+func IsBeingDrained(node *corev1.Node) bool {
+	taint, _ := noticeOf(node)
+	return taint.Key == autoscalerNotice || taint.Key == karpenterNotice
 }
 
 // Leaving reports whether work should move off the node, and by when.

@@ -11,6 +11,7 @@ import (
 
 	"gomodules.xyz/jsonpatch/v2"
 	admissionv1 "k8s.io/api/admission/v1"
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/headway-gateway/headway/internal/kube/optin"
@@ -120,7 +121,21 @@ func (r *review) editJob() error {
 			r.warn("the Job stays suspended until the queue %s lets it in", r.get(queueLabel))
 		}
 	}
+	// Manifests for Kueue say suspend: true, and mean only that the Job is to wait for its turn.
+	if spec := r.at("spec"); !waits && spec["suspend"] == true && r.get(grant) != "" && r.get(grant) == r.old.get(grant) && r.appliesSuspend() {
+		spec["suspend"] = false
+		r.warn("the Job has been let in, and runs on; to pause it, set suspend with kubectl patch")
+	}
 	return nil
+}
+
+// appliesSuspend reports whether suspend was last written along with the whole manifest.
+func (r *review) appliesSuspend() bool {
+	managers, _ := r.at("metadata")["managedFields"].([]any)
+	return slices.ContainsFunc(managers, func(manager any) bool {
+		applies := mapAt(manager)["operation"] == "Apply" || r.has(key{"annotations", corev1.LastAppliedConfigAnnotation})
+		return applies && mapAt(manager, "fieldsV1", "f:spec", "f:suspend") != nil && mapAt(manager, "fieldsV1", "f:spec", "f:template") != nil
+	})
 }
 
 // enrolJob takes up a Job's terms, new or changed. Once it has started, the API server lets nothing change its template.
@@ -129,7 +144,7 @@ func (r *review) enrolJob(template part, started bool) error {
 	switch was := r.old.get(queueLabel); {
 	case started && (was == "") != (r.get(queueLabel) == ""):
 		return errors.New("a Job that has started can neither join a queue nor leave it; create it anew")
-	case r.old.get(grant) != "" && was != r.get(queueLabel):
+	case r.old.get(grant) != "" && r.old.at("spec")["suspend"] != true && was != r.get(queueLabel):
 		return fmt.Errorf("the queue %s has let this Job in, so it cannot move to another", was)
 	case !r.has(queueLabel):
 		template.remove(queueLabel)

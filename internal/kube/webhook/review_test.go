@@ -46,6 +46,8 @@ const (
 	carried    = "{" + inA + ", spec: {template: {" + inA + "}}}"
 )
 
+var appliedJob = strings.Replace(runningJob, "metadata: {", `metadata: {managedFields: [{operation: Apply, fieldsV1: {"f:spec": {"f:suspend": {}, "f:template": {}}}}], `, 1)
+
 // In these, h/ and k/ are the two prefixes. An object with no want stays as it is.
 var reviews = []struct{ name, kind, old, object, want, warning, refusal string }{
 	{
@@ -76,6 +78,10 @@ var reviews = []struct{ name, kind, old, object, want, warning, refusal string }
 	{name: "a Job is evicted", kind: job, old: runningJob, object: evictedJob},
 	{name: "a waiting Job moves", kind: job, old: waitingJob, object: strings.Replace(waitingJob, inA, inB, 1), want: strings.ReplaceAll(waitingJob, inA, inB)},
 	{name: "an evicted Job moves, with its template as it was", kind: job, old: evictedJob, object: strings.Replace(evictedJob, inA, inB, 1)},
+	{name: "a Job that was let in and has been stopped moves", kind: job, old: strings.Replace(runningJob, "false", "true", 1), object: strings.NewReplacer("false", "true", "name: a}, ann", "name: b}, ann").Replace(runningJob),
+		want: strings.NewReplacer("false", "true", "name: a", "name: b").Replace(runningJob)},
+	{name: "a running Job is paused", kind: job, old: runningJob, object: strings.Replace(runningJob, "false", "true", 1)},
+	{name: "a running Job is not paused by its manifest", kind: job, old: runningJob, object: strings.Replace(appliedJob, "false", "true", 1), want: appliedJob, warning: "runs on"},
 	{name: "a running Job cannot move", kind: job, old: runningJob, object: strings.Replace(runningJob, "name: a", "name: b", 1), refusal: "cannot move"},
 	{name: "a waiting Job leaves", kind: job, old: waitingJob, object: "{spec: {template: {" + inA + "}}}", want: "{spec: {template: {metadata: {labels: {}}}}}"},
 	{name: "an evicted Job cannot leave", kind: job, old: evictedJob, object: strings.Replace(evictedJob, inA+",", "", 1), refusal: "has started"},
