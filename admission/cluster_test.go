@@ -55,7 +55,7 @@ func TestAFilterHoldsForSeatsAndVictims(t *testing.T) {
 	w := newWorld(t, Options{}, racks(1, 3, gpus(1))...)
 	w.submit(only(gang("first", "q", 1, 1), "a1"), only(gang("blocked", "q", 1, 1), "a1"), gang("free", "q", 1, 1))
 	w.want("first free", "")
-	w.wantReason("blocked", "it needs 1 times 1 gpu, and the healthy nodes that it may use have room for 0, with 1 gpu free in all")
+	w.wantReason("blocked", "it needs 1 times 1 gpu, and the healthy nodes that it may use (1 of 3) have room for 0, with 0 gpu free in all")
 	w.submit(urgently(only(gang("urgent", "q", 1, 1), "a1"), 1))
 	w.want("free urgent", "first")
 }

@@ -83,19 +83,30 @@ func (t *trial) obstacle() string {
 
 func (t *trial) lackOfRoom() string {
 	g, a, root := t.gang, t.ask, t.ask.flavor.root
+	all, allowed, left := 0, 0, amounts{}
+	root.each(0, func(d *domain) {
+		if all++; a.only.Allows == nil || a.only.Allows(d.name) {
+			allowed++
+			for dim := 0; d.node.healthy && dim < nodeDims; dim++ {
+				left[dim] += max(d.node.left[dim], 0)
+			}
+		}
+	})
 	var needs, free []string
 	for dim, need := range a.need {
 		// Of the other resources, only those that some node is short of are worth the words.
 		if need > 0 && (dim <= spareMemory || a.need[gpu]+a.need[cpu]+a.need[memory] == 0 || root.isShortOf(dim, need)) {
-			needs, free = append(needs, t.names.show(dim, need)), append(free, t.names.show(dim, root.free[dim]))
+			needs, free = append(needs, t.names.show(dim, need)), append(free, t.names.show(dim, left[dim]))
 		}
 	}
 	nodes := "nodes"
 	if a.flavor.name != "" {
 		nodes = a.flavor.name + " nodes"
 	}
-	if g.Only != nil {
-		nodes += " that it may use"
+	if allowed == 0 {
+		return fmt.Sprintf("it may use none of the %d %s", all, nodes)
+	} else if allowed < all {
+		nodes += fmt.Sprintf(" that it may use (%d of %d)", allowed, all)
 	}
 	if a.cards > 0 && a.flavor.cardMemory > 0 {
 		if lack := t.lackOnCards(); lack != "" {

@@ -52,15 +52,9 @@ func showStatus(p *page, s admin.Status) {
 	if s.RefusedReload != "" {
 		p.line("The last reload was refused: %s", s.RefusedReload)
 	}
-	p.line("\nPOOL\tREADY\tIN FLIGHT\tPREDICTION ERROR\tFALLBACK\tMODELS")
-	for _, pool := range s.Pools {
-		p.line("%s\t%d of %d\t%d\t%s\t%s\t%s", pool.Name, pool.Ready, pool.Replicas, pool.InFlight,
-			percent(pool.PredictionError), cmp.Or(pool.Fallback, "none"), strings.Join(pool.Models, ", "))
+	if len(s.Pools) > 0 || s.Kubernetes == nil { // in a cluster it may only admit or scale
+		showPools(p, s)
 	}
-	p.line("")
-	showReplicas(p, s.ReplicaList)
-	p.line("")
-	showDemand(p, s.Demand)
 	if len(s.Tenants) > 0 {
 		p.line("\nTENANT\tPRIORITY\tWEIGHT\tIN FLIGHT\tQUEUED\tREQUESTS\tPROMPT TOKENS\tCACHED\tOUTPUT\tENGINE TIME")
 	}
@@ -92,6 +86,18 @@ func showStatus(p *page, s admin.Status) {
 	if s.Kubernetes != nil {
 		showKubernetes(p, *s.Kubernetes)
 	}
+}
+
+func showPools(p *page, s admin.Status) {
+	p.line("\nPOOL\tREADY\tIN FLIGHT\tPREDICTION ERROR\tFALLBACK\tMODELS")
+	for _, pool := range s.Pools {
+		p.line("%s\t%d of %d\t%d\t%s\t%s\t%s", pool.Name, pool.Ready, pool.Replicas, pool.InFlight,
+			percent(pool.PredictionError), cmp.Or(pool.Fallback, "none"), strings.Join(pool.Models, ", "))
+	}
+	p.line("")
+	showReplicas(p, s.ReplicaList)
+	p.line("")
+	showDemand(p, s.Demand)
 }
 
 func showScaling(p *page, s control.Status) {

@@ -138,7 +138,7 @@ func (c *Controller) wake(now time.Time) {
 type Status struct {
 	Stats
 	Queues []admission.Usage
-	// Notes tell of manifests that are not honoured, nodes that cannot be used, and calls that fail.
+	// Notes tell of manifests that are not honoured, nodes that cannot be used, gangs in no queue, and calls that fail.
 	Notes []string
 	Supply
 }
@@ -160,6 +160,7 @@ func (c *Controller) Status() (s Status) {
 	for _, name := range slices.Sorted(maps.Keys(c.unusable)) {
 		s.Notes = append(s.Notes, "the node "+name+" is not used: "+c.unusable[name])
 	}
+	s.Notes = append(s.Notes, c.outbox.strays()...)
 	if c.outbox.refusal != "" {
 		s.Notes = append(s.Notes, c.outbox.refusal)
 	}

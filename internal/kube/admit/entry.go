@@ -101,7 +101,10 @@ func (c *Controller) checkReady(now time.Time, g *gang) (err error) {
 func (c *Controller) addWishes(now time.Time, g *gang, spec *admission.Gang) (err error) {
 	spec.Queue, spec.Soft, spec.Replaces = g.queue, g.terms.Soft, c.supply.replacedBy(g)
 	spec.Meek = c.prefersNewNodes(g) || c.isOnProbation(now, g) || ptr.Deref(c.classOf(g).PreemptionPolicy, "") == corev1.PreemptNever
-	spec.Only = onlyOn(c.supply.targetOf(g), c.filterFor(g.specs, cmp.Or(c.setbackOf(now, g), new(setback)).nodes))
+	spec.Only = onlyOn(c.supply.targetOf(g), c.filterFor(g.specs, slices.Concat(cmp.Or(c.setbackOf(now, g), new(setback)).nodes, c.occupiedFor(g))))
+	if g.exclusive != "" { // nothing tells it when another group leaves
+		c.touchAt(g, now.Add(2*time.Second))
+	}
 	spec.Apart = g.members > 1 && slices.ContainsFunc(g.specs, keepsApart)
 	if g.shape.needsAccelerator() {
 		spec.Types = c.set.Types(g.queue)

@@ -104,6 +104,8 @@ type run struct {
 type census struct {
 	job   *batchv1.Job
 	terms optin.Terms
+	// exclusive is the node label of which a LeaderWorkerSet's group wants a value to itself.
+	exclusive string
 	// stored is its record, and keeper the pod that has it, unless the Job does.
 	stored record
 	keeper *pod
@@ -168,7 +170,9 @@ func (c *Controller) count(now time.Time, g *gang) {
 		g.wanted = max(size-succeeded%size, min(live, size)) // whole sets of successes are earlier runs under its name
 	case g.kind == setGang && live > 0:
 		size, _ := strconv.Atoi(first.Annotations[setSize]) // a pod without one is alone
-		g.wanted = max(size, 1)
+		if g.wanted, g.exclusive = max(size, 1), first.Annotations[setExclusive]; g.exclusive != "" && (g.terms.Topology == "" || g.terms.Soft) {
+			g.terms.Topology, g.terms.Soft = g.exclusive, false
+		}
 	default:
 		g.wanted = live
 	}

@@ -43,7 +43,7 @@ func TestAJobWaitsAndThenStartsWholeInItsDomain(t *testing.T) {
 	w := newWorld(t, inRacks, nodes(8, "a0", "a1", "b0", "b1")...)
 	w.create(with(pod("other-a", "", 8), func(p *corev1.Pod) { p.Spec.NodeName = "a0" }), with(pod("other-b", "", 1), func(p *corev1.Pod) { p.Spec.NodeName = "b0" }))
 	w.create(job("train", q, 2, 8, "podset-required-topology=rack"))
-	w.wantWaiting("train", "refused: it needs 2 times 8 gpu in one rack, and the healthy nodes that it may use have room for 1, with 23 gpu free in all")
+	w.wantWaiting("train", "refused: it needs 2 times 8 gpu in one rack, and the healthy nodes have room for 1, with 23 gpu free in all")
 	w.wantEvent("train Waiting: refused: it needs 2 times")
 	w.exit("other-b", 0)
 	w.wantOn("train", "b0 b1")
@@ -119,6 +119,21 @@ func TestALeaderWhoseWorkersDoNotAllComeIsRolledBack(t *testing.T) {
 	w.wantUsed("")
 }
 
+func TestExclusiveGroupsGetADomainEach(t *testing.T) {
+	w := newWorld(t, inRacks, append(nodes(24, "a0", "a1", "b0"), workerSet("LeaderReady"))...)
+	for _, index := range []string{"0", "1", "2"} {
+		w.store(with(member(0), func(p plan.Object) {
+			p.SetName("set-" + index)
+			p.GetLabels()["leaderworkerset.sigs.k8s.io/group-index"], p.GetAnnotations()["leaderworkerset.sigs.k8s.io/exclusive-topology"] = index, "rack"
+		}))
+	}
+	w.pass(10 * time.Second)
+	w.wantOn("set", "b0 a0")
+	w.deletePod(w.livePods("set")[0])
+	w.pass(10 * time.Second)
+	w.wantOn("set", "a0 b0")
+}
+
 func TestAGroupsNameMayBeUsedAgain(t *testing.T) {
 	w := newWorld(t, config.Capacity{}, append(group("g", q, 2, 1), node("n", 8))...)
 	w.exit("g", 0)
@@ -183,15 +198,16 @@ func TestPodsThatAreLargerThanTheirTemplateAreAdmittedAsTheyAre(t *testing.T) {
 
 func TestWhatKeepsAGangOutOfItsQueue(t *testing.T) {
 	for want, waiter := range map[string]plan.Object{
-		`"nowhere"`:                              job("x", "nowhere", 1, 1),
-		`no WorkloadPriorityClass or Priority`:   job("x", q, 1, 1, high),
-		`"row" is not among the topology's tier`: job("x", q, 1, 1, "podset-required-topology=row"),
-		`podset-slice-size is "few"`:             job("x", q, 1, 1, "podset-slice-size=few"),
-		"its 3 members do not make slices of 2":  job("x", q, 3, 1, "podset-slice-size=2", "podset-slice-required-topology=rack"),
-		"on-failure is only for a Job":           pod("x", q, 1, "on-failure=restartJob"),
-		"not start even on an empty cluster":     job("x", q, 9, 1),
-		"needs a newer gateway":                  job("x", q, 1, 1, `grant={"version":2}`),
-		"is damaged; remove it":                  job("x", q, 1, 1, `grant={`),
+		`"nowhere"`:                                          job("x", "nowhere", 1, 1),
+		`no WorkloadPriorityClass or Priority`:               job("x", q, 1, 1, high),
+		`"row" is not among the topology's tier`:             job("x", q, 1, 1, "podset-required-topology=row"),
+		`podset-slice-size is "few"`:                         job("x", q, 1, 1, "podset-slice-size=few"),
+		"its 3 members do not make slices of 2":              job("x", q, 3, 1, "podset-slice-size=2", "podset-slice-required-topology=rack"),
+		"on-failure is only for a Job":                       pod("x", q, 1, "on-failure=restartJob"),
+		"not start even on an empty cluster":                 job("x", q, 9, 1),
+		"may use none of the 1 nodes; see its node selector": with(job("x", q, 1, 1), func(j *batchv1.Job) { j.Spec.Template.Spec.NodeSelector = map[string]string{"rack": "z"} }),
+		"needs a newer gateway":                              job("x", q, 1, 1, `grant={"version":2}`),
+		"is damaged; remove it":                              job("x", q, 1, 1, `grant={`),
 		"it runs outside its queue": with(job("x", q, 1, 9), func(j *batchv1.Job) {
 			j.Spec.Suspend, j.Spec.Template.Labels = new(false), nil
 		}),
@@ -200,6 +216,10 @@ func TestWhatKeepsAGangOutOfItsQueue(t *testing.T) {
 		if w.wantWaiting("x", want); len(w.writes) > 0 {
 			t.Errorf("%s: it wrote %q", want, w.writes)
 		}
+	}
+	w := newWorld(t, inRacks, node("n", 8), job("x", "nowhere", 1, 1))
+	if w.pass(10 * time.Second); !strings.Contains(fmt.Sprint(w.Status().Notes), "the Job ns/x") {
+		t.Errorf("a Job in no queue is not among the notes %q", w.Status().Notes)
 	}
 	newWorld(t, inRacks, pod("x", q, 1)).wantWaiting("x", "the cluster has no nodes")
 }

@@ -87,22 +87,6 @@ func (c *Controller) addNode(spec admission.Node) {
 	}
 }
 
-// typeLabels returns those that make the node's type what it is.
-func (c *Controller) typeLabels(name string) (required []corev1.NodeSelectorRequirement) {
-	n := c.nodes[name]
-	if n == nil {
-		return nil
-	}
-	itsType := c.set.TypeOf(n.Labels)
-	for _, key := range slices.Sorted(maps.Keys(n.Labels)) {
-		others := maps.Clone(n.Labels)
-		if delete(others, key); c.set.TypeOf(others) != itsType {
-			required = append(required, corev1.NodeSelectorRequirement{Key: key, Operator: corev1.NodeSelectorOpIn, Values: []string{n.Labels[key]}})
-		}
-	}
-	return required
-}
-
 // findShortfalls lets a gang keep its seats, and so its quota, on a node that has shrunk under it. The ledger is told
 // that the node has that much more, and that it is taken.
 func (c *Controller) findShortfalls() {

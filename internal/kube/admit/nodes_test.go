@@ -4,6 +4,7 @@ import (
 	"testing"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 
@@ -176,4 +177,15 @@ func TestRoomThatAnotherTakesFirstIsNotUsed(t *testing.T) {
 	}
 	w.exit("other", 0)
 	w.wantOn("j", "a b")
+}
+
+func TestALonePodThatIsNotPinnedKeepsOutOfRoomThatIsHeldForAnother(t *testing.T) {
+	claims := func(r *appsv1.ReplicaSet) {
+		r.Spec.Template.Spec.ResourceClaims = []corev1.PodResourceClaim{{Name: "claim"}}
+	}
+	w := newWorld(t, config.Capacity{}, node("a", 8), with(replicas("web", q, 1, 1), claims))
+	w.create(node("b", 8), with(pod("other", "", 4), func(p *corev1.Pod) { p.Spec.NodeName = "b" }))
+	w.create(job("large", config.ServingQueue, 1, 8))
+	w.wantOn("large", "a")
+	w.wantOn("web", "b")
 }

@@ -105,6 +105,22 @@ func (c *Controller) remark(now time.Time) bool {
 	return len(o.ready) > 0
 }
 
+// strays tells of the oldest gangs that count in no queue, since they name none or cannot be read.
+func (r *remarks) strays() (notes []string) {
+	const most = 5
+	var gangs []*gang
+	for g, e := range r.explanations {
+		if g.hindrance != nil && (g.queue == "" || g.flaw != nil) && !e.toldAt.IsZero() {
+			gangs = append(gangs, g)
+		}
+	}
+	slices.SortFunc(gangs, func(a, b *gang) int { return cmp.Compare(a.arrival, b.arrival) })
+	for _, g := range gangs[:min(len(gangs), most)] {
+		notes = append(notes, fmt.Sprintf("%s is in no queue: %s", g.id, strings.ReplaceAll(g.hindrance.Error(), "\n", "; ")))
+	}
+	return notes
+}
+
 func (g *gang) urgentRank() int {
 	if g.entry.spec.Urgent {
 		return 1
@@ -159,6 +175,9 @@ func (c *Controller) whyWaits(now time.Time, g *gang) string {
 		standing.Reason = strings.TrimPrefix(standing.Reason, admission.ErrNeverFits.Error()+": ")
 	} else if errors.Is(g.hindrance, admission.ErrNeverFits) {
 		standing.Reason = strings.Replace(standing.Reason, admission.ErrNeverFits.Error(), "it would not start even on an empty cluster", 1)
+	}
+	if strings.Contains(standing.Reason, "may use none") && c.setbackOf(now, g) == nil && g.exclusive == "" {
+		standing.Reason += "; see its node selector, affinity and tolerations"
 	}
 	reasons := []string{standing.Reason, order.Reason}
 	if s := c.setbackOf(now, g); s != nil {

@@ -51,7 +51,11 @@ func (c *Controller) checkSeats(now time.Time, g *gang) {
 	case len(g.placed) > 0 && g.terms.SubGroupSize == 0 && now.Before(deadline):
 		c.touchAt(g, deadline)
 	default:
-		c.stop(now, g, "Restarting", fmt.Sprintf("it has lost a node, and has seats for only %d of its %d members", len(g.seats), g.members))
+		reason := fmt.Sprintf("it has lost a node, and has seats for only %d of its %d members", len(g.seats), g.members)
+		if !g.whole { // it may well go the same way again
+			c.setBack(now, g, reason, nil)
+		}
+		c.stop(now, g, "Restarting", reason)
 	}
 }
 

@@ -150,19 +150,6 @@ func (c *Controller) withhold() {
 	s.withheld = withheld
 }
 
-// keepOff is for a pod whose node the scheduler chooses. That knows nothing of what is withheld, and might put the
-// replacement of a pod on the very node that it is to leave.
-func (c *Controller) keepOff(p *pod) (fields []corev1.NodeSelectorRequirement) {
-	const most = 256
-	filter := c.filterFor([]*corev1.PodSpec{&p.Spec}, nil)
-	for _, name := range slices.Sorted(maps.Keys(c.supply.withheld)) {
-		if len(fields) < most && filter.Allows(name) {
-			fields = append(fields, corev1.NodeSelectorRequirement{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpNotIn, Values: []string{name}})
-		}
-	}
-	return fields
-}
-
 func (s *supply) report() Supply {
 	r := &provision.Report{Tally: s.planner.Tally, Orders: []provision.OrderReport{}, Moves: []provision.MoveReport{}, Moved: s.moved, Cost: s.bill}
 	for g, l := range s.lacking {

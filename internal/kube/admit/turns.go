@@ -114,7 +114,7 @@ func (c *Controller) canStart(g *gang) bool {
 
 // refuses returns a test of whether the gang's next pods cannot go to a node.
 func (c *Controller) refuses(g *gang) func(node string) bool {
-	filter := c.filterFor(g.specs, nil)
+	filter := c.filterFor(g.specs, c.occupiedFor(g))
 	return func(node string) bool { return !c.isOpen(node) || !filter.Allows(node) }
 }
 

@@ -5,7 +5,6 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
 	"github.com/headway-gateway/headway/internal/kube/optin"
@@ -142,24 +141,16 @@ func (c *Controller) ungate(g *gang) (writes []*Write) {
 	return writes
 }
 
-// letGo pins by the node's name, which spares the scheduler a look at all the others. Where only the scheduler can
-// choose, it keeps the pod to the type of accelerator that its quota was checked for.
 func (c *Controller) letGo(g *gang, p *pod, node string, r record) *Write {
 	spec, annotations := object{"schedulingGates": nil}, object{optin.GrantAnnotation: r.String(), optin.WaitingAnnotation: nil}
-	fields := []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: corev1.NodeSelectorOpIn, Values: []string{node}}}
-	var likeness []corev1.NodeSelectorRequirement
-	if node == "" || g.wanted == 1 && dependsOnOthers(&p.Spec) {
-		if fields = c.keepOff(p); p.shape.needsAccelerator() {
-			likeness = c.typeLabels(node)
-		}
-	}
-	if len(fields)+len(likeness) > 0 {
+	pin := c.pinFor(g, p, node)
+	if len(pin.MatchFields)+len(pin.MatchExpressions) > 0 {
 		terms := slices.Clone(requiredTerms(&p.Spec))
 		if len(terms) == 0 {
 			terms = make([]corev1.NodeSelectorTerm, 1)
 		}
 		for i := range terms {
-			terms[i].MatchFields, terms[i].MatchExpressions = slices.Concat(terms[i].MatchFields, fields), slices.Concat(terms[i].MatchExpressions, likeness)
+			terms[i].MatchFields, terms[i].MatchExpressions = slices.Concat(terms[i].MatchFields, pin.MatchFields), slices.Concat(terms[i].MatchExpressions, pin.MatchExpressions)
 		}
 		spec["affinity"] = object{"nodeAffinity": object{"requiredDuringSchedulingIgnoredDuringExecution": corev1.NodeSelector{NodeSelectorTerms: terms}}}
 	}

@@ -73,6 +73,7 @@ func edit(request *admissionv1.AdmissionRequest) (patch []jsonpatch.Operation, w
 	if err != nil {
 		return nil, nil, err
 	}
+	r.warnOfUnreadKeys()
 	edited, _ := json.Marshal(r.object) // it came from JSON
 	patch, err = jsonpatch.CreatePatch(request.Object.Raw, edited)
 	return patch, r.warnings, err
@@ -84,6 +85,18 @@ func (r *review) isNew() bool { return r.old.object == nil }
 
 func (r *review) warn(format string, arguments ...any) {
 	r.warnings = append(r.warnings, fmt.Sprintf(format, arguments...))
+}
+
+// warnOfUnreadKeys names those of Kueue's that users write, and that do nothing here.
+func (r *review) warnOfUnreadKeys() {
+	for _, k := range []key{
+		{"labels", "max-exec-time-seconds"}, {"labels", "prebuilt-workload-name"},
+		{"annotations", "job-min-parallelism"}, {"annotations", "pod-group-fast-admission"}, {"annotations", "elastic-job"},
+	} {
+		if k.name = optin.KueuePrefix + k.name; r.has(k) && !r.old.has(k) {
+			r.warn("%s is not honoured", k.name)
+		}
+	}
 }
 
 func (r *review) editPod() error {

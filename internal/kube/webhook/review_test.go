@@ -80,6 +80,7 @@ var reviews = []struct{ name, kind, old, object, want, warning, refusal string }
 	{name: "an evicted Job moves, with its template as it was", kind: job, old: evictedJob, object: strings.Replace(evictedJob, inA, inB, 1)},
 	{name: "a Job that was let in and has been stopped moves", kind: job, old: strings.Replace(runningJob, "false", "true", 1), object: strings.NewReplacer("false", "true", "name: a}, ann", "name: b}, ann").Replace(runningJob),
 		want: strings.NewReplacer("false", "true", "name: a", "name: b").Replace(runningJob)},
+	{name: "a key that only Kueue acts on", kind: job, object: strings.Replace(waitingJob, "name: a", "name: a, k/max-exec-time-seconds: x", 1), warning: "is not honoured"},
 	{name: "a running Job is paused", kind: job, old: runningJob, object: strings.Replace(runningJob, "false", "true", 1)},
 	{name: "a running Job is not paused by its manifest", kind: job, old: runningJob, object: strings.Replace(appliedJob, "false", "true", 1), want: appliedJob, warning: "runs on"},
 	{name: "a running Job cannot move", kind: job, old: runningJob, object: strings.Replace(runningJob, "name: a", "name: b", 1), refusal: "cannot move"},
