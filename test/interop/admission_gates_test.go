@@ -41,6 +41,7 @@ func testGates(t *testing.T, c *cluster) {
 		"a gang that binds in part is rolled back":                                  testRollback,
 		"a disruption budget holds an eviction off":                                 testBudget,
 		"a LeaderWorkerSet whose workers come after its leader starts whole":        testLeaderReady,
+		"a LeaderWorkerSet's exclusive groups get a domain each":                    testExclusive,
 	} {
 		parts.Go(func() { t.Run(name, func(t *testing.T) { test(t, n) }) })
 	}
@@ -208,4 +209,17 @@ spec:
 	n.awaitDescribed(t, "pod/"+gated.Items[0].Name, "it needs 3 times 8 gpu in one rack")
 	n.addPool(t, "lws", 8, "b2")
 	n.awaitPods(t, "app=large", 6)
+}
+
+func testExclusive(t *testing.T, n namespace) {
+	n.addPool(t, "alone", 16, "a0", "a1", "b0")
+	n.apply(t, fmt.Sprintf(`apiVersion: leaderworkerset.x-k8s.io/v1
+kind: LeaderWorkerSet
+metadata: {name: alone, labels: {%s}, annotations: {leaderworkerset.sigs.k8s.io/exclusive-topology: rack}}
+spec:
+  replicas: 2
+  leaderWorkerTemplate: {size: 2, workerTemplate: {metadata: {labels: {app: alone}}, spec: {%s}}}`, ourQueue, inPool("alone", 8)))
+	if got := nodesOf(n.awaitPods(t, "app=alone", 4)); got != "alone-a0 alone-a0 alone-b0 alone-b0" {
+		t.Errorf("it runs on %s", got)
+	}
 }

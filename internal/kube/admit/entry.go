@@ -59,9 +59,10 @@ func (c *Controller) entryFor(now time.Time, g *gang) entry {
 	return entry{state: seated, spec: asSeated(spec, len(seats)), seats: seats, ending: g.phase == stopping && !g.restarting || g.isEnding()}
 }
 
-// isEnding reports whether all of its pods have been deleted, and none will come to take their seats.
+// isEnding reports whether all of its pods are going, and none will come to take their seats. Workers go with their leader.
 func (g *gang) isEnding() bool {
-	return len(g.placed) > 0 && (g.kind != jobGang || hasEnded(g.job)) && !slices.ContainsFunc(g.placed, func(p *pod) bool { return !p.isLeaving() })
+	stays := func(p *pod) bool { return !p.isLeaving() && (g.kind != setGang || p.leadsSet()) }
+	return len(g.placed) > 0 && (g.kind != jobGang || hasEnded(g.job)) && !slices.ContainsFunc(g.placed, stays)
 }
 
 // asSeated leaves out all that only bears on where a gang is placed.

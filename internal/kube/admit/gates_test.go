@@ -119,6 +119,15 @@ func TestALeaderWhoseWorkersDoNotAllComeIsRolledBack(t *testing.T) {
 	w.wantUsed("")
 }
 
+func TestAGroupThatHasLostItsLeaderGivesWayBeforeOthersAreEvicted(t *testing.T) {
+	w := newWorld(t, inRacks, node("a", 24), highClass(), workerSet("LeaderReady"), member(0), member(1), member(2))
+	w.create(node("b", 24), job("train", q, 3, 8))
+	w.deletePod(w.livePods("set")[0])
+	w.create(pod("urgent", q, 24, high))
+	w.wantOn("urgent", "a")
+	w.wantOn("train", "b b b")
+}
+
 func TestExclusiveGroupsGetADomainEach(t *testing.T) {
 	w := newWorld(t, inRacks, append(nodes(24, "a0", "a1", "b0"), workerSet("LeaderReady"))...)
 	for _, index := range []string{"0", "1", "2"} {
