@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/digest"
 )
 
 // A Keeper is the launch.Runtime and launch.Preparer of sandboxed pools. It is safe for concurrent use.
@@ -70,7 +71,7 @@ func New(stateDir string, current func() *config.Config, log *slog.Logger) *Keep
 		stateDir = absolute
 	}
 	return &Keeper{
-		config: current, log: log, sandboxes: underGVisor{}, gauge: gauge{newDigests(stateDir), nodeKey}, local: newLocal(stateDir),
+		config: current, log: log, sandboxes: underGVisor{}, gauge: gauge{digest.NewCache(stateDir), nodeKey}, local: newLocal(stateDir),
 		wakes: make(chan struct{}, 1), pools: map[string]*poolState{},
 	}
 }

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/digest"
+	"github.com/headway-gateway/headway/internal/storage"
 )
 
 // Beside its manifest and image, a local snapshot may have these files.
@@ -113,7 +115,7 @@ func (l *local) seal(ctx context.Context, id string) (parts []part, err error) {
 	err = l.noteChecked(ctx, id, func() error {
 		for _, f := range files {
 			path := filepath.Join(l.image(id), f.Name())
-			sum, size, err := copyFile(ctx, io.Discard, path)
+			sum, size, err := digest.CopyFile(ctx, io.Discard, path)
 			if err = errors.Join(err, syncFile(path)); err != nil {
 				return err
 			}
@@ -124,13 +126,15 @@ func (l *local) seal(ctx context.Context, id string) (parts []part, err error) {
 	return parts, err
 }
 
-func (l *local) publish(m manifest) error { return writeWhole(l.path(m.ID, manifestName), m.write) }
+func (l *local) publish(m manifest) error {
+	return storage.WriteFile(l.path(m.ID, manifestName), m.write)
+}
 
 // verify holds the image to its checksums. It reads it only if it has been written to since they last passed.
 func (l *local) verify(ctx context.Context, m manifest) error {
 	return l.noteChecked(ctx, m.ID, func() error {
 		for _, p := range m.Parts {
-			if err := p.check(copyFile(ctx, io.Discard, filepath.Join(l.image(m.ID), p.Name))); err != nil {
+			if err := p.check(digest.CopyFile(ctx, io.Discard, filepath.Join(l.image(m.ID), p.Name))); err != nil {
 				return err
 			}
 		}
@@ -139,17 +143,17 @@ func (l *local) verify(ctx context.Context, m manifest) error {
 }
 
 func (l *local) noteChecked(ctx context.Context, id string, check func() error) error {
-	files, err := walk(ctx, l.image(id))
-	if err != nil || stampOf(files) == readText(l.path(id, checkedName)) {
+	stamp, err := digest.Stamp(ctx, l.image(id))
+	if err != nil || stamp == readText(l.path(id, checkedName)) {
 		return err
 	}
-	if err := settle(ctx, files); err != nil {
+	if err := digest.Settle(ctx, l.image(id)); err != nil {
 		return err
 	}
 	if err := check(); err != nil {
 		return err
 	}
-	return writeText(l.path(id, checkedName), stampOf(files))
+	return writeText(l.path(id, checkedName), stamp)
 }
 
 func (l *local) noteUse(id string) {

@@ -10,6 +10,8 @@ import (
 	"regexp"
 	"slices"
 	"time"
+
+	"github.com/headway-gateway/headway/internal/digest"
 )
 
 const (
@@ -89,7 +91,7 @@ func (m manifest) size() (size int64) {
 }
 
 // check takes the results of copying the part.
-func (p part) check(sum sum, size int64, err error) error {
+func (p part) check(sum digest.Sum, size int64, err error) error {
 	switch {
 	case err != nil:
 		return err

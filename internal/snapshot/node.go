@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/digest"
 	"github.com/headway-gateway/headway/internal/gvisor"
 )
 
@@ -62,40 +63,40 @@ func readText(path string) string {
 
 // A gauge works out keys.
 type gauge struct {
-	digests *digests
+	digests *digest.Cache
 	node    func(series string, gpus []string) Key
 }
 
 // A reading is a key, and the state of the files from which it was worked out.
 type reading struct {
 	key   Key
-	trees []tree
+	trees []digest.Tree
 }
 
 // measure looks at every file, and reads those that have changed.
 func (g gauge) measure(ctx context.Context, c *config.Config, l config.Launch) (reading, error) {
-	return g.read(ctx, c, l, g.digests.measure)
+	return g.read(ctx, c, l, g.digests.Measure)
 }
 
 // recall takes the files to be as they last were, which confirm must then show.
 func (g gauge) recall(ctx context.Context, c *config.Config, l config.Launch) (reading, error) {
-	return g.read(ctx, c, l, g.digests.recall)
+	return g.read(ctx, c, l, g.digests.Recall)
 }
 
-func (g gauge) read(ctx context.Context, c *config.Config, l config.Launch, digest func(context.Context, string) (tree, error)) (reading, error) {
+func (g gauge) read(ctx context.Context, c *config.Config, l config.Launch, measure func(context.Context, string) (digest.Tree, error)) (reading, error) {
 	runsc, err := gvisor.Find(l.Sandbox.Runsc)
 	if err != nil {
 		return reading{}, err
 	}
-	build, err := g.digests.measure(ctx, runsc) // its --version may say nothing
+	build, err := g.digests.Measure(ctx, runsc) // its --version may say nothing
 	if err != nil {
 		return reading{}, err
 	}
-	r := reading{specKey(l), []tree{build}}
+	r := reading{specKey(l), []digest.Tree{build}}
 	maps.Copy(r.key, g.node(c.Snapshots.Machine, possibleGPUs(c, l)))
 	r.key["runsc"] = build.Digest
 	for _, path := range l.Sandbox.Files {
-		t, err := digest(ctx, path)
+		t, err := measure(ctx, path)
 		if err != nil {
 			return reading{}, err
 		}
@@ -109,10 +110,10 @@ var errTouched = errors.New("was written to since it was digested")
 // confirm shows that no file has been written to since it was digested, not even to put it back as it was.
 func (r reading) confirm(ctx context.Context) error {
 	for _, t := range r.trees {
-		files, err := walk(ctx, t.Path)
+		stamp, err := digest.Stamp(ctx, t.Path)
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
-		} else if err != nil || stampOf(files) != t.Stamp {
+		} else if err != nil || stamp != t.Stamp {
 			return fmt.Errorf("%s %w", t.Path, errTouched)
 		}
 	}

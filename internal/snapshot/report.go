@@ -156,7 +156,7 @@ func (k *Keeper) nodeValue(ctx context.Context, field, value string) (string, er
 	if err != nil {
 		return "", err
 	}
-	build, err := k.gauge.digests.measure(ctx, path)
+	build, err := k.gauge.digests.Measure(ctx, path)
 	return build.Digest, err
 }
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"maps"
-	"net/url"
 	"os"
 	"path"
 	"path/filepath"
@@ -15,12 +14,11 @@ import (
 	"time"
 
 	"gocloud.dev/blob"
-	"gocloud.dev/blob/fileblob"
-	_ "gocloud.dev/blob/gcsblob" // for gs://
-	_ "gocloud.dev/blob/s3blob"  // for s3://
 	"gocloud.dev/gcerrors"
 
 	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/digest"
+	"github.com/headway-gateway/headway/internal/storage"
 )
 
 const (
@@ -32,49 +30,22 @@ const (
 
 	callLimit     = 30 * time.Second
 	transferLimit = 2 * time.Hour
-	mostObjects   = 100_000
 )
 
 // A shared store is a bucket, or a folder, that machines have in common.
-type shared struct{ bucket *blob.Bucket }
+type shared struct{ bucket storage.Bucket }
 
 func openShared(ctx context.Context, address string) (shared, error) {
-	u, err := url.Parse(address)
-	if err != nil {
-		return shared{}, err
-	}
-	if u.Scheme == "file" { // an image holds the engine's secrets, so the folder is private
-		bucket, err := fileblob.OpenBucket(u.Path, &fileblob.Options{CreateDir: true, DirFileMode: 0o700, NoTempDir: true, Metadata: fileblob.MetadataDontWrite})
-		return shared{bucket}, err
-	}
-	folder := strings.Trim(u.Path, "/")
-	u.Path = ""
-	bucket, err := blob.OpenBucket(ctx, u.String())
-	if err == nil && folder != "" {
-		bucket = blob.PrefixedBucket(bucket, folder+"/")
-	}
+	bucket, err := storage.OpenBucket(ctx, address)
 	return shared{bucket}, err
 }
 
 func (s shared) close() { _ = s.bucket.Close() } // every write has been closed on its own
 
-func (s shared) objects(ctx context.Context, prefix string) (all []*blob.ListObject, err error) {
-	for objects := s.bucket.List(&blob.ListOptions{Prefix: prefix}); len(all) < mostObjects; {
-		object, err := objects.Next(ctx)
-		if errors.Is(err, io.EOF) {
-			return all, nil
-		} else if err != nil {
-			return nil, err
-		}
-		all = append(all, object)
-	}
-	return nil, fmt.Errorf("it holds over %d objects", mostObjects)
-}
-
 func (s shared) list(ctx context.Context) (entries []entry, err error) {
 	ctx, cancel := context.WithTimeout(ctx, callLimit)
 	defer cancel()
-	objects, err := s.objects(ctx, "snap-")
+	objects, err := s.bucket.Objects(ctx, "snap-")
 	if err != nil {
 		return nil, err
 	}
@@ -110,24 +81,6 @@ func (s shared) manifest(ctx context.Context, id string) (manifest, error) {
 	return readManifest(from, id)
 }
 
-// put stores all that write writes, or nothing.
-func (s shared) put(ctx context.Context, key string, size int64, write func(io.Writer) error) error {
-	const smallestPiece, mostPieces = 16 << 20, 9_000 // S3 takes 10,000
-	ctx, abandon := context.WithCancel(ctx)
-	defer abandon()
-	options := blob.WriterOptions{ContentType: "application/octet-stream", BufferSize: int(max(smallestPiece, size/mostPieces))}
-	to, err := s.bucket.NewWriter(ctx, key, &options)
-	if err != nil {
-		return err
-	}
-	if err := write(to); err != nil {
-		abandon()
-		_ = to.Close() // it repeats that
-		return err
-	}
-	return to.Close()
-}
-
 func (s shared) noteUse(ctx context.Context, id string) error {
 	ctx, cancel := context.WithTimeout(ctx, callLimit)
 	defer cancel()
@@ -142,14 +95,14 @@ func (s shared) upload(ctx context.Context, m manifest, from *local) error {
 		return err
 	}
 	for _, p := range m.Parts {
-		err := s.put(ctx, path.Join(m.ID, "image", p.Name), p.Size, func(to io.Writer) error {
-			return p.check(copyFile(ctx, to, filepath.Join(from.image(m.ID), p.Name)))
+		err := s.bucket.Put(ctx, path.Join(m.ID, "image", p.Name), p.Size, func(to io.Writer) error {
+			return p.check(digest.CopyFile(ctx, to, filepath.Join(from.image(m.ID), p.Name)))
 		})
 		if err != nil {
 			return err
 		}
 	}
-	return s.put(ctx, path.Join(m.ID, manifestName), 0, m.write)
+	return s.bucket.Put(ctx, path.Join(m.ID, manifestName), 0, m.write)
 }
 
 // fetch copies a snapshot. If what arrives is not what the manifest says, it is set aside.
@@ -201,7 +154,7 @@ func (s shared) collect(ctx context.Context, entries []entry, limit config.Size,
 	defer cancel()
 	lose, left := surplus(entries, int64(limit)-more, func(e entry) bool { return wanted[e.ID] || time.Since(e.touched) < lease })
 	for _, e := range lose {
-		objects, err := s.objects(ctx, e.ID+"/")
+		objects, err := s.bucket.Objects(ctx, e.ID+"/")
 		if err != nil {
 			return entries, err
 		}

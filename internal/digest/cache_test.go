@@ -1,12 +1,32 @@
-package snapshot
+package digest
 
 import (
-	"fmt"
+	"crypto/sha256"
 	"os"
-	"runtime"
+	"path/filepath"
 	"syscall"
 	"testing"
 )
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func write(t testing.TB, path, text string) {
+	must(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	must(t, os.WriteFile(path, []byte(text), 0o644))
+}
+
+// overwrite changes a file of newTree, and keeps its size and time.
+func overwrite(t testing.TB, path string) {
+	before, err := os.Stat(path)
+	must(t, err)
+	write(t, path, "two")
+	must(t, os.Chtimes(path, before.ModTime(), before.ModTime()))
+}
 
 func newTree(t testing.TB) string {
 	dir := t.TempDir()
@@ -17,15 +37,15 @@ func newTree(t testing.TB) string {
 	return dir
 }
 
-func digestNow(t testing.TB, d *digests, path string) string {
+func digestNow(t testing.TB, d *Cache, path string) string {
 	t.Helper()
-	measured, err := d.measure(t.Context(), path)
+	measured, err := d.Measure(t.Context(), path)
 	must(t, err)
 	return measured.Digest
 }
 
 func TestADigestFollowsContentsAndNotThePlace(t *testing.T) {
-	d := newDigests(t.TempDir())
+	d := NewCache(t.TempDir())
 	first := digestNow(t, d, newTree(t))
 	for name, change := range map[string]func(dir string){
 		"a byte":      func(dir string) { overwrite(t, dir+"/lib/a") },
@@ -49,7 +69,7 @@ func TestADigestFollowsContentsAndNotThePlace(t *testing.T) {
 }
 
 func TestALinkThatIsListedIsFollowedWhereverItNowLeads(t *testing.T) {
-	d, dir := newDigests(t.TempDir()), newTree(t)
+	d, dir := NewCache(t.TempDir()), newTree(t)
 	first := digestNow(t, d, dir+"/link")
 	write(t, dir+"/lib/b", "two")
 	must(t, os.Remove(dir+"/link"))
@@ -63,10 +83,10 @@ func TestOnlyChangedFilesAreReadAgain(t *testing.T) {
 	dir := newTree(t)
 	files, err := walk(t.Context(), dir+"/lib")
 	must(t, err)
-	known := map[stamp]sum{files[1].stamp: {1}}
+	known := map[stamp]Sum{files[1].stamp: {1}}
 	for _, wantKnown := range []bool{true, false} {
 		sums, err := sumFiles(t.Context(), dir+"/lib", files, known)
-		if err != nil || (sums[1] == sum{1}) != wantKnown {
+		if err != nil || (sums[1] == Sum{1}) != wantKnown {
 			t.Errorf("%s has the sum %x, %v", files[1].name, sums[1], err)
 		}
 		overwrite(t, dir+"/lib/a")
@@ -76,34 +96,20 @@ func TestOnlyChangedFilesAreReadAgain(t *testing.T) {
 }
 
 func TestACutCacheIsIgnored(t *testing.T) {
-	d, dir := newDigests(t.TempDir()), newTree(t)
+	d, dir := NewCache(t.TempDir()), newTree(t)
 	want := digestNow(t, d, dir)
 	must(t, os.Truncate(d.cacheOf(dir), 30))
-	if _, err := d.recall(t.Context(), dir); err == nil || digestNow(t, d, dir) != want {
+	if _, err := d.Recall(t.Context(), dir); err == nil || digestNow(t, d, dir) != want {
 		t.Error("it was believed")
 	}
 }
 
-func TestACPUIsKnownByItsModelAndFeatures(t *testing.T) {
-	for cpuinfo, want := range map[string]string{
-		"vendor_id\t: GenuineIntel\ncpu family\t: 6\nmodel\t\t: 106\ncpu MHz\t\t: 2593.9\nflags\t\t: sse avx\n\nmodel\t: 1\n": " GenuineIntel 6 106, avx sse",
-		"BogoMIPS\t: 243.75\nFeatures\t: fp asimd\nCPU implementer\t: 0x41\nCPU part\t: 0xd0c\n":                              " 0x41 0xd0c, asimd fp",
-	} {
-		if model, features := describeCPU(cpuinfo); model+", "+features != runtime.GOARCH+want {
-			t.Errorf("got %q and %q, want %q", model, features, want)
+func TestAFilesContentsAreItsSHA256(t *testing.T) {
+	d, path := NewCache(t.TempDir()), newTree(t)+"/link"
+	for _, text := range []string{"one", "two"} {
+		if sum, err := d.Contents(t.Context(), path); err != nil || sum != sha256.Sum256([]byte(text)) {
+			t.Errorf("%q has the sum %x, %v", text, sum, err)
 		}
-	}
-}
-
-// BenchmarkConfirm is what a restore pays for 10,000 files.
-func BenchmarkConfirm(b *testing.B) {
-	dir := b.TempDir()
-	for i := range 10_000 {
-		write(b, fmt.Sprintf("%s/%d/%d.py", dir, i/10, i), "")
-	}
-	measured, err := newDigests(b.TempDir()).measure(b.Context(), dir)
-	must(b, err)
-	for b.Loop() {
-		must(b, reading{trees: []tree{measured}}.confirm(b.Context()))
+		overwrite(t, path)
 	}
 }

@@ -1,4 +1,4 @@
-package snapshot
+package digest
 
 import (
 	"context"
@@ -79,6 +79,21 @@ func appendFolder(files []file, root, folder string) ([]file, error) {
 		files = append(files, fileOf(folder+"/"+name, &stat))
 	}
 	return files, err
+}
+
+// Stamp returns a text that changes whenever anything at or below the path does. It reads no contents.
+func Stamp(ctx context.Context, path string) (string, error) {
+	files, err := walk(ctx, path)
+	return stampOf(files), err
+}
+
+// Settle waits until any further write to what is at or below the path would change its Stamp.
+func Settle(ctx context.Context, path string) error {
+	files, err := walk(ctx, path)
+	if err != nil {
+		return err
+	}
+	return settle(ctx, files)
 }
 
 func stampOf(files []file) string {

@@ -1,0 +1,71 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/url"
+	"strings"
+
+	"gocloud.dev/blob"
+	"gocloud.dev/blob/fileblob"
+	_ "gocloud.dev/blob/gcsblob" // for gs://
+	_ "gocloud.dev/blob/s3blob"  // for s3://
+)
+
+const mostObjects = 100_000
+
+// A Bucket is an object store, or a folder, that machines have in common.
+type Bucket struct{ *blob.Bucket }
+
+// OpenBucket takes s3://bucket/folder, gs://bucket/folder or file:///folder.
+func OpenBucket(ctx context.Context, address string) (Bucket, error) {
+	u, err := url.Parse(address)
+	if err != nil {
+		return Bucket{}, err
+	}
+	if u.Scheme == "file" { // what is stored holds secrets, so the folder is private
+		bucket, err := fileblob.OpenBucket(u.Path, &fileblob.Options{CreateDir: true, DirFileMode: 0o700, NoTempDir: true, Metadata: fileblob.MetadataDontWrite})
+		return Bucket{bucket}, err
+	}
+	folder := strings.Trim(u.Path, "/")
+	u.Path = ""
+	bucket, err := blob.OpenBucket(ctx, u.String())
+	if err == nil && folder != "" {
+		bucket = blob.PrefixedBucket(bucket, folder+"/")
+	}
+	return Bucket{bucket}, err
+}
+
+// Objects lists those whose keys start with prefix.
+func (b Bucket) Objects(ctx context.Context, prefix string) (all []*blob.ListObject, err error) {
+	for objects := b.List(&blob.ListOptions{Prefix: prefix}); len(all) < mostObjects; {
+		object, err := objects.Next(ctx)
+		if errors.Is(err, io.EOF) {
+			return all, nil
+		} else if err != nil {
+			return nil, err
+		}
+		all = append(all, object)
+	}
+	return nil, fmt.Errorf("it holds over %d objects", mostObjects)
+}
+
+// Put stores all that write writes, or nothing.
+func (b Bucket) Put(ctx context.Context, key string, size int64, write func(io.Writer) error) error {
+	const smallestPiece, mostPieces = 16 << 20, 9_000 // S3 takes 10,000
+	ctx, abandon := context.WithCancel(ctx)
+	defer abandon()
+	options := blob.WriterOptions{ContentType: "application/octet-stream", BufferSize: int(max(smallestPiece, size/mostPieces))}
+	to, err := b.NewWriter(ctx, key, &options)
+	if err != nil {
+		return err
+	}
+	if err := write(to); err != nil {
+		abandon()
+		_ = to.Close() // it repeats that
+		return err
+	}
+	return to.Close()
+}
