@@ -11,7 +11,7 @@ const (
 	bytesPerHolding = 200
 )
 
-// A Cache is the index's picture of one replica's KV cache.
+// A Cache is the index's picture of one tier of one replica's KV cache, or of a shared one.
 type Cache struct {
 	// What a pick reads comes first.
 	matched, matchedInUse int
@@ -24,6 +24,7 @@ type Cache struct {
 	idle, inUse holding
 	clears      int
 	holdings    int
+	lower       bool
 
 	// Engines evict by rules of their own, so replies teach a horizon: a prefix is believed to be
 	// there until that many blocks have been written after it.
@@ -36,6 +37,7 @@ type holding struct {
 	cache        *Cache
 	run          *run
 	users        int
+	children     int    // the cache's holdings of runs that go on from this one
 	idleSince    uint64 // the index's count of requests then
 	usedAt       int    // the cache's written count when the last user left
 	older, newer *holding
@@ -69,7 +71,9 @@ func (c *Cache) Clear() {
 
 // Close takes the cache out of its index. Nothing may be recorded in it afterwards.
 func (c *Cache) Close() {
-	c.Clear()
+	if c.Clear(); c.lower {
+		c.index.lowerCaches--
+	}
 	c.index.caches = slices.DeleteFunc(c.index.caches, func(other *Cache) bool { return other == c })
 }
 
@@ -158,6 +162,9 @@ func (c *Cache) use(r *run) {
 	} else {
 		h = &holding{cache: c, run: r}
 		r.holdings = append(r.holdings, h)
+		if parent := r.parent.holdingOf(c); parent != nil {
+			parent.children++
+		}
 		c.holdings++
 		c.blocks += len(r.hashes)
 		c.written += len(r.hashes)
@@ -171,7 +178,9 @@ func (c *Cache) trim() {
 	for c.idle.newer != &c.idle && (c.blocks > c.capacity || c.bytes() > share) {
 		oldest := c.idle.newer
 		excess := max(c.blocks-c.capacity, (c.bytes()-share)/bytesPerBlock+1)
-		if keep := len(oldest.run.hashes) - excess; keep > 0 {
+		if keep := len(oldest.run.hashes) - excess; keep > 0 && c.index.lowerCaches == 0 {
+			c.index.split(oldest.run, keep)
+		} else if keep = min(keep, len(oldest.run.hashes)-leastPiece); keep >= leastPiece {
 			c.index.split(oldest.run, keep)
 		}
 		c.drop(oldest)
@@ -181,6 +190,9 @@ func (c *Cache) trim() {
 func (c *Cache) drop(h *holding) {
 	h.unlink()
 	r := h.run
+	if parent := r.parent.holdingOf(c); parent != nil {
+		parent.children--
+	}
 	c.holdings--
 	c.blocks -= len(r.hashes)
 	r.holdings = slices.DeleteFunc(r.holdings, func(other *holding) bool { return other == h })

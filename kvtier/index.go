@@ -19,12 +19,13 @@ const (
 // its first hash alone and the tree needs no links downward. A look-up costs one step for each branch point
 // and each holder along the prompt, whatever the prompt's length and the number of other caches.
 type Index struct {
-	runs     map[uint64]*run
-	caches   []*Cache
-	maxBytes int
-	requests uint64 // prompts recorded: the clock by which heat fades
-	lookups  uint64
-	path     []*run // scratch for Record
+	runs        map[uint64]*run
+	caches      []*Cache
+	lowerCaches int
+	maxBytes    int
+	requests    uint64 // prompts recorded: the clock by which heat fades
+	lookups     uint64
+	path        []*run // scratch for Record
 }
 
 // A run is a stretch of blocks with no branch inside, held whole by each of its holders.
@@ -68,9 +69,9 @@ type Match struct {
 	lookup  uint64
 }
 
-// Held returns how many leading blocks of the prompt c is believed to hold.
+// Held returns how many leading blocks of the prompt c is believed to hold. A nil cache holds none.
 func (m Match) Held(c *Cache) int {
-	if c.matchedIn != m.lookup {
+	if c == nil || c.matchedIn != m.lookup {
 		return 0
 	}
 	return c.matched
@@ -116,6 +117,7 @@ func (x *Index) Match(p Prefix) Match {
 func (x *Index) Record(c *Cache, p Prefix) Claim {
 	x.requests++
 	path := x.insert(p)
+	noteFork(path)
 	claim := c.claim(path)
 	for _, r := range path {
 		c.use(r)
@@ -142,12 +144,7 @@ func (x *Index) insert(p Prefix) []*run {
 	}
 	var last *run
 	if len(path) > 0 {
-		// A conversation's next turn goes on from a leaf. Anything else is one more user of the prefix.
 		last = path[len(path)-1]
-		if last.extended || len(p) == 0 {
-			last.forks++
-		}
-		last.extended = last.extended || len(p) > 0
 	}
 	if len(p) > 0 {
 		r := &run{hashes: slices.Clone(p), parent: last}
@@ -156,6 +153,23 @@ func (x *Index) insert(p Prefix) []*run {
 	}
 	x.path = path
 	return path
+}
+
+// noteFork counts one more user of the prefix at which a new path leaves the tree, unless it goes on from a leaf, as
+// a conversation's next turn does.
+func noteFork(path []*run) {
+	known := len(path)
+	if known > 0 && len(path[known-1].holdings) == 0 {
+		known--
+	}
+	if known == 0 {
+		return
+	}
+	last, grows := path[known-1], known < len(path)
+	if last.extended || !grows {
+		last.forks++
+	}
+	last.extended = last.extended || grows
 }
 
 // split takes the first n blocks off r and returns them as its parent, so that what points to r still
@@ -171,7 +185,7 @@ func (x *Index) split(r *run, n int) *run {
 	}
 	r.hashes, r.parent = slices.Clone(r.hashes[n:]), head
 	for i, h := range r.holdings {
-		head.holdings[i] = &holding{cache: h.cache, run: head, usedAt: h.usedAt, idleSince: h.idleSince, users: h.users}
+		head.holdings[i] = &holding{cache: h.cache, run: head, usedAt: h.usedAt, idleSince: h.idleSince, users: h.users, children: 1}
 		head.holdings[i].linkOlderThan(h.newer)
 		h.cache.holdings++
 	}
@@ -180,7 +194,7 @@ func (x *Index) split(r *run, n int) *run {
 }
 
 func (x *Index) heat(r *run) float64 {
-	span := float64(heatSpanPerCache * len(x.caches))
+	span := float64(heatSpanPerCache * (len(x.caches) - x.lowerCaches))
 	return r.heat * span / (span + float64(x.requests-r.heatedAt))
 }
 
@@ -194,6 +208,9 @@ func (r *run) shared(p Prefix) int {
 }
 
 func (r *run) holdingOf(c *Cache) *holding {
+	if r == nil {
+		return nil
+	}
 	for _, h := range r.holdings {
 		if h.cache == c {
 			return h

@@ -1,4 +1,4 @@
-// Package kvtier tracks which prompt prefix lies in which replica's KV cache.
+// Package kvtier tracks which prompt prefix lies in which replica's KV cache, and in which tier.
 //
 // It works on a prompt's raw bytes, so it needs no tokenizer. It does no I/O, and nothing in it
 // is safe for concurrent use.

@@ -28,9 +28,17 @@ func (r *Router) candidates(q *Request) []*Replica {
 	best, shortlist := math.MaxInt, r.shortlist[:0]
 	var sizedFor *pool
 	var size int
+	var lookedForPartner, hasPartner bool
 	for _, p := range all {
 		if !p.Takes(q) {
 			continue
+		} else if p.mustSplit() && q.Owner == nil {
+			if !lookedForPartner {
+				lookedForPartner, hasPartner = true, len(r.prefillersFor(q, true)) > 0
+			}
+			if !hasPartner || p.offer.Role != Decode {
+				continue
+			}
 		}
 		if p.pool != sizedFor {
 			sizedFor, size = p.pool, int(q.tokens(p.pool))+q.MaxTokens
@@ -77,10 +85,13 @@ func (r *Router) Pool(target Target) string {
 // drawbacks ranks reasons to avoid a replica. None is final: lengths are estimates, so the longest
 // context gets to judge a prompt that seems to fit nowhere, and an ejected replica beats a refusal.
 func (p *Replica) drawbacks(size int, isRetry bool) int {
-	const failedRecently, ejected, frozen, perMissingToken = 1, 2, 4, 8
+	const failedRecently, forPrefill, ejected, frozen, perMissingToken = 1, 2, 4, 8, 16
 	rank := 0
 	if p.failing && isRetry {
 		rank += failedRecently
+	}
+	if p.offer.Role == Prefill {
+		rank += forPrefill
 	}
 	if p.ejected {
 		rank += ejected
@@ -106,7 +117,7 @@ func (r *Router) sample(c *choice, candidates []*Replica) []*Replica {
 	start := (r.windowAt + window) % len(candidates)
 	r.windowAt, r.sampled = start, r.sampled[:0]
 	for i, p := range candidates {
-		if start <= i && i < start+window || i < start+window-len(candidates) || p == c.warmest || c.cached(p) > c.popular {
+		if start <= i && i < start+window || i < start+window-len(candidates) || p == c.warmest || c.owned(p) > c.popular {
 			r.sampled = append(r.sampled, p)
 		}
 	}

@@ -1,6 +1,7 @@
 package router
 
 import (
+	"cmp"
 	"math"
 
 	"github.com/headway-gateway/headway/kvtier"
@@ -44,6 +45,11 @@ type choice struct {
 	popularLoad    float64        // requests in flight on the least busy holder of those
 	reuse          float64
 	trusted        bool
+
+	// tiered is set if each candidate's fetch has been worked out.
+	tiered                        bool
+	peer, prefiller               *Replica
+	prefillerTakes, prefillerHarm float64
 }
 
 func (r *Router) newChoice(now float64, q *Request, candidates []*Replica) choice {
@@ -51,30 +57,52 @@ func (r *Router) newChoice(now float64, q *Request, candidates []*Replica) choic
 	c := choice{
 		now: now, round: r.round, request: q, match: r.index.Match(q.Prefix),
 		tokens: q.tokens(pool), output: pool.outputTokens.value, reuse: pool.reuse(), trusted: pool.model.Trusted(),
-		warmest: candidates[0], popularLoad: math.Inf(1),
 	}
 	c.tokensPerBlock = c.tokens * kvtier.BlockBytes / float64(max(q.PromptBytes, kvtier.BlockBytes*len(q.Prefix), 1))
 	c.popular = float64(c.match.Popular) * c.tokensPerBlock
 	if q.MaxTokens > 0 {
 		c.output = min(c.output, float64(q.MaxTokens))
 	}
-	for _, p := range candidates {
-		cached := c.cached(p)
-		if cached > c.bestCached {
-			c.warmest, c.bestCached = p, cached
-		}
-		if cached >= c.popular {
-			c.popularLoad = min(c.popularLoad, p.batch.Requests)
-		}
+	if c.tiered = pool.tiered || q.Saved.Blocks > 0; c.tiered && !q.Plain {
+		c.choosePeer(r.serving(q.Target))
+		r.choosePrefiller(&c, candidates)
 	}
-	c.leastWork, q.uncached = predictor.Prefill(c.tokens, c.bestCached), int(c.tokens-c.bestCached)
+	c.weigh(candidates)
+	q.uncached = int(c.tokens - c.bestCached)
 	if q.expected, q.burden = pool.effort(c.leastWork, c.tokens, c.output, c.warmest.batch.Requests+1), 0; c.trusted {
 		q.burden = q.expected / float64(len(candidates))
 	}
 	return c
 }
 
-func (c *choice) cached(p *Replica) float64 { return float64(c.match.Held(p.cache)) * c.tokensPerBlock }
+// weigh finds what the candidates are measured against.
+func (c *choice) weigh(candidates []*Replica) {
+	c.warmest, c.popularLoad = candidates[0], math.Inf(1)
+	for _, p := range candidates {
+		if c.tiered {
+			c.planFetch(p)
+		}
+		if cached := c.reused(p); cached > c.bestCached {
+			c.warmest, c.bestCached = p, cached
+		}
+		if c.held(p.cache) >= c.popular {
+			c.popularLoad = min(c.popularLoad, p.batch.Requests)
+		}
+	}
+	c.leastWork = predictor.Prefill(c.tokens, c.bestCached)
+}
+
+func (c *choice) held(cache *kvtier.Cache) float64 {
+	return float64(c.match.Held(cache)) * c.tokensPerBlock
+}
+
+// cached returns the tokens that p would not compute.
+func (c *choice) cached(p *Replica) float64 {
+	if c.tiered {
+		return p.fetch.reach
+	}
+	return c.held(p.cache)
+}
 
 // footprint returns the memory that the request would add on p, in tokens.
 func (c *choice) footprint(p *Replica) float64 {
@@ -123,6 +151,9 @@ func (c *choice) cost(p *Replica, limit float64, terms *Cost) float64 {
 
 	planned, overhead := p.planIn(c.round), p.model.Overhead(p.batch)
 	add(&terms.Wait, c.wait(p, planned, c.reserved(p))+p.overdue(c.now))
+	if c.tiered {
+		add(&terms.Load, c.loadCost(p, &p.fetch, planned))
+	}
 	add(&terms.Overhead, overhead)
 	add(&terms.Stall, stallWeight*(own+overhead)*math.Sqrt(p.running(planned)))
 	if add(&terms.Eviction, evictionWeight*c.evicted(p, work)); total <= limit {
@@ -139,6 +170,13 @@ func (p *Replica) running(planned plan) float64 {
 // prefixes out. The longer those have lain idle, the less likely they are to be wanted. This makes the
 // fleet's caches age together, as one large cache would, instead of the fastest replica's churning.
 func (c *choice) evicted(p *Replica, work predictor.Work) float64 {
+	lostWork := 0.0
+	if c.tiered { // what is loaded takes room too, and what is pushed out can be loaded again
+		work = predictor.Prefill(c.tokens, c.tokens-work.Tokens-p.fetch.loaded())
+		if p.ram != nil {
+			lostWork = work.Tokens * p.perToken(c.now, fromRAM)
+		}
+	}
 	blocks := int(work.Tokens / c.tokensPerBlock)
 	lost, idleFor := p.cache.Displaces(blocks)
 	if lost == 0 {
@@ -146,7 +184,7 @@ func (c *choice) evicted(p *Replica, work predictor.Work) float64 {
 	}
 	usual := p.pool.reuseAfter.value + 1
 	wanted := c.reuse * usual / (usual + float64(idleFor))
-	return wanted * float64(lost) / float64(blocks) * p.pool.model.Prefill(work)
+	return wanted * float64(lost) / float64(blocks) * cmp.Or(lostWork, p.pool.model.Prefill(work))
 }
 
 // tokensTimesBatch is the rule for when predictions are poor: tokens to prefill times the batch that
@@ -170,14 +208,18 @@ func (c *choice) tokensTimesBatch(p *Replica, cached float64) float64 {
 
 // wait returns how long it will be until p starts on the request.
 func (c *choice) wait(p *Replica, planned plan, reserved float64) float64 {
+	return c.waitForPrefill(p, planned) + c.waitForRoom(p, planned, reserved)
+}
+
+func (c *choice) waitForPrefill(p *Replica, planned plan) float64 {
 	queueing, _ := p.model.Queueing()
-	ahead := max(p.freeAt-c.now, 0) + planned.seconds + p.foreignWaiting*p.pool.prefill.value
-	return queueing*ahead + c.waitForRoom(p, planned, reserved)
+	return queueing * (max(p.freeAt-c.now, 0) + planned.seconds + p.foreignWaiting*p.pool.prefill.value)
 }
 
 // ttft predicts the time to the request's first token on p.
 func (c *choice) ttft(p *Replica, planned plan) float64 {
-	return c.wait(p, planned, 0) + p.model.Overhead(p.batch) + p.model.Prefill(predictor.Prefill(c.tokens, c.cached(p)))
+	loading := max(c.fetchFor(p).takes()-c.waitForPrefill(p, planned), 0)
+	return c.wait(p, planned, 0) + loading + p.model.Overhead(p.batch) + p.model.Prefill(predictor.Prefill(c.tokens, c.cached(p)))
 }
 
 // step predicts the time between its tokens there.

@@ -26,10 +26,14 @@ type Cost struct {
 	// CachedTokens is how much of the prompt it was believed to hold, and InFlight how many requests it had.
 	CachedTokens int32 `json:"cachedTokens"`
 	InFlight     int32 `json:"inFlight"`
+	// From is where the last of those tokens would be loaded from: "ram", "disk", "shared", "peer" or "prefiller". It is
+	// empty if all are on its GPU.
+	From string `json:"from,omitempty"`
 	// Total is the sum of the terms below.
 	Total float32 `json:"total"`
-	// Wait, Prefill and Overhead make up the request's own time to its first token.
+	// Wait, Load, Prefill and Overhead make up the request's own time to its first token.
 	Wait     float32 `json:"wait"`
+	Load     float32 `json:"load,omitempty"`
 	Prefill  float32 `json:"prefill"`
 	Overhead float32 `json:"overhead"`
 	// Decode is for the rest of its answer.
@@ -69,6 +73,9 @@ func (r *Router) explain(c *choice, candidates []*Replica, chosen *Replica) Deci
 	for i, p := range shown {
 		terms := &d.Costs[i]
 		terms.Replica, terms.CachedTokens, terms.InFlight = p.name, int32(c.cached(p)), int32(p.batch.Requests)
+		if f := c.fetchFor(p); f.from != fromGPU {
+			terms.From = f.from.String()
+		}
 		terms.Total = float32(c.cost(p, math.Inf(1), terms))
 	}
 	slices.SortFunc(d.Costs[1:], func(a, b Cost) int { return cmp.Compare(a.Total, b.Total) })

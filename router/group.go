@@ -38,6 +38,10 @@ func (r *Router) regroup() {
 		if r.pools[key] == nil && p.model.Trusted() {
 			r.keepDormant(p)
 		}
+		if r.pools[key] == nil && p.shared != nil {
+			p.shared.Close()
+			p.shared = nil
+		}
 	}
 	// A model that only standby replicas have is theirs to serve.
 	usual := maps.Clone(r.byTarget)
@@ -68,7 +72,7 @@ func (r *Router) join(replica *Replica, old map[string]*pool) {
 		}
 		p.members, p.rival, r.pools[key] = nil, nil, p
 	}
-	p.members = append(p.members, replica)
+	p.members, p.tiered = append(p.members, replica), p.tiered || replica.offer.Role != Both || replica.ram != nil
 	if before := replica.model; replica.pool != p {
 		replica.pool, replica.model = p, predictor.New(p.model)
 		if keepsRates {

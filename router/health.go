@@ -47,7 +47,7 @@ func (r *Router) SetUp(now time.Time, p *Replica, up bool) {
 		p.up = true
 	} else if p.batch.Requests == 0 || !p.advanced.Load() && r.seconds(now)-p.advancedAt > recently {
 		p.goDown()
-		p.cache.Clear() // it is most likely restarting
+		r.Forget(p) // it is most likely restarting
 	}
 }
 
@@ -131,7 +131,9 @@ func (r *Router) Check(now time.Time) {
 // owesProgress leaves out answers that have begun, which may be waiting for their client, and those
 // that are not streamed, unless the engine's counters would show them.
 func (p *Replica) owesProgress() bool {
-	return slices.ContainsFunc(p.unanswered, func(l *Lease) bool { return !l.mirror && l.load.Streamed || p.report.HasProgress })
+	return slices.ContainsFunc(p.unanswered, func(l *Lease) bool {
+		return (!l.mirror && l.load.Streamed || p.report.HasProgress) && !l.awaitsPrefiller()
+	})
 }
 
 func (p *Replica) stuckModel() string {
@@ -152,7 +154,11 @@ func (r *Router) patience(l *Lease) float64 {
 	if !p.up {
 		return least
 	}
-	return max(least, patienceFactor*p.model.Worst(predictor.Prefill(l.load.Tokens, 0))*float64(int(1)<<p.freezes))
+	worst := p.model.Worst(predictor.Prefill(l.load.Tokens, 0))
+	if l.loads() {
+		worst += l.loadedAt - l.sentAt
+	}
+	return max(least, patienceFactor*worst*float64(int(1)<<p.freezes))
 }
 
 // Stuck reports whether a stream that has had no token would be better off elsewhere. That can be so

@@ -84,7 +84,12 @@ func (c *choice) shouldHold(p *Replica) bool {
 	if p.batch.Requests == 0 || c.request.PromptBytes+c.request.PromptTokens == 0 {
 		return false
 	}
-	if p.plan.round == c.round || p.opensAt() > c.now || p.showsFullness() && c.waitForRoom(p, plan{}, c.reserved(p)) > 0 {
+	// An engine loads while it computes for others, so a request that has to load goes that much earlier.
+	opensAt := p.opensAt() - c.fetchFor(p).headStart()
+	if opensAt > c.now && opensAt < p.opensAt() && (p.nextTurn <= c.now || opensAt < p.nextTurn) {
+		p.nextTurn = opensAt
+	}
+	if p.plan.round == c.round || opensAt > c.now || p.showsFullness() && c.waitForRoom(p, plan{}, c.reserved(p)) > 0 {
 		c.request.turnAt = 0
 		return true
 	}
@@ -149,7 +154,7 @@ func (r *Router) Open(now time.Time, target Target) bool {
 	t, replicas, serving := r.seconds(now), r.serving(target), false
 	for range replicas { // from the one that was open last, which most likely still is
 		if p := replicas[r.openAt%len(replicas)]; p.inGoodStanding() {
-			if serving = true; p.opensAt() <= t && p.plan.round != r.round {
+			if serving = true; p.plan.round != r.round && (p.opensAt() <= t || p.pool.tiered && !math.IsInf(p.opensAt(), 1)) {
 				return true
 			}
 		}
@@ -164,7 +169,11 @@ func (r *Router) NextOpening(now time.Time, target Target) time.Time {
 	t, soonest := r.seconds(now), math.Inf(1)
 	r.effort += len(r.serving(target))
 	for _, p := range r.serving(target) {
-		if at := max(p.opensAt(), p.nextTurn); at > t && p.inGoodStanding() {
+		at := max(p.opensAt(), p.nextTurn)
+		if p.pool.tiered && p.nextTurn > t {
+			at = p.nextTurn
+		}
+		if at > t && p.inGoodStanding() {
 			soonest = min(soonest, at)
 		}
 	}

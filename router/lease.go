@@ -34,6 +34,9 @@ type Lease struct {
 	answered bool
 	// since is the ledger at its first token, or until then when it was sent.
 	since reading
+
+	told      Fetch
+	*fetching // nil in a pool without tiers
 }
 
 // A Load is what a lease puts on its replica.
@@ -120,6 +123,7 @@ func (r *Router) open(l *Lease, prefix kvtier.Prefix, bestCached float64) {
 		p.cache.SetCapacity(int(float64(p.offer.CacheTokens) * p.pool.bytesPerToken.value / kvtier.BlockBytes))
 	}
 	l.blocks, l.claim = len(prefix), r.index.Record(p.cache, prefix)
+	r.writeThrough(l)
 	p.saved.add(l.sentAt, p.model.Prefill(predictor.Prefill(l.load.Cached, 0)))
 	p.pool.prompt.add(l.load.Tokens)
 	p.pool.cached.add(bestCached)
@@ -138,10 +142,12 @@ func (r *Router) Begin(now time.Time, l *Lease, token bool) {
 	}
 	t, p := r.seconds(now), l.replica
 	token = token && l.load.Streamed
-	if p.settle(t, l, token); !token {
+	// After a load, requests that were sent later may have had their first token already.
+	if p.settle(t, l, token && !l.loads()); !token {
 		return
 	}
 	p.Advance()
+	l.noteFirstToken(t)
 	l.answered, l.since = true, p.read(t)
 }
 
@@ -152,6 +158,9 @@ func (r *Router) Finish(now time.Time, l *Lease, ending Ending, usage Usage) {
 	}
 	l.finished = true
 	t, p := r.seconds(now), l.replica
+	if l.Prefiller() != nil {
+		r.Finish(now, l.half, Abandoned, Usage{})
+	}
 	if !l.answered {
 		p.settle(t, l, false)
 	}
@@ -198,6 +207,7 @@ func (p *Replica) learn(now float64, l *Lease, usage Usage) {
 	p.sent = p.sent.Plus(work, 1).Plus(l.work, -1)
 	mean, prefilled := p.read(now).since(l.since)
 	switch {
+	case p.learnLoad(now, l, work, usage):
 	case l.answered && l.load.HadRoom:
 		p.model.LearnTTFT(work, l.ahead, l.batch, l.since.at-l.sentAt)
 	case usage.Prefill > 0:
@@ -225,7 +235,7 @@ func (p *Replica) learnPrompt(l *Lease, usage Usage) predictor.Work {
 		p.pool.bytesPerToken.add(min(max(float64(l.load.Bytes)/tokens, 0.5), 16))
 	}
 	p.reportsCache = p.reportsCache || usage.CachedTokens > 0
-	if !usage.HasCached && !p.reportsCache {
+	if !usage.HasCached && !p.reportsCache || l.Prefiller() != nil {
 		return predictor.Prefill(tokens, tokens*l.load.Cached/l.load.Tokens)
 	}
 	cached := math.Min(float64(usage.CachedTokens), tokens)

@@ -50,10 +50,14 @@ func (m *Memory) UnmarshalJSON(data []byte) error {
 }
 
 func (p *pool) averages() map[string]*average {
-	return map[string]*average{
+	all := map[string]*average{
 		"bytesPerToken": &p.bytesPerToken, "outputTokens": &p.outputTokens, "prefillSeconds": &p.prefill,
 		"promptTokens": &p.prompt, "cachedTokens": &p.cached, "reuseAfter": &p.reuseAfter,
 	}
+	for from := fromRAM; from < sources; from++ {
+		all[from.String()+"LoadSeconds"], all[from.String()+"LoadTokens"] = &p.loads[from].seconds, &p.loads[from].tokens
+	}
+	return all
 }
 
 // Remember returns what has been learned, with what was recalled for replicas that have not answered since.
@@ -110,7 +114,9 @@ func (m *Memory) recallPool(p *pool) {
 func (p *pool) save() savedPool {
 	saved := savedPool{Model: new(*p.model), Averages: map[string]savedAverage{}, Replicas: map[string]*predictor.Model{}}
 	for name, a := range p.averages() {
-		saved.Averages[name] = savedAverage{a.value, a.count}
+		if *a != (average{}) {
+			saved.Averages[name] = savedAverage{a.value, a.count}
+		}
 	}
 	return saved
 }

@@ -46,13 +46,20 @@ func (r *Router) Pick(now time.Time, q *Request) (*Lease, error) {
 		if best = c.cheapest(r.sample(&c, candidates)); c.shouldHold(best) {
 			c.hold(best, len(candidates))
 			return nil, ErrBusy
+		} else if c.fetchFor(best).from == fromPrefiller && c.forPrefiller().shouldHold(c.prefiller) {
+			c.forPrefiller().hold(c.prefiller, len(candidates))
+			return nil, ErrBusy
 		}
 	}
 	l := r.lease(&c, best, r.explain(&c, candidates, best))
 	if r.options.Policy == LearnedTTFT {
 		notePassedOver(candidates, best)
 	}
+	if c.fetchFor(best).from == fromPrefiller {
+		r.split(&c, l)
+	}
 	r.picks++
+	best.pool.noteHeld(q.hasWaited)
 	q.hasWaited = false
 	best.pickedIn, best.pool.refusing = r.picks, false
 	r.open(l, q.Prefix, c.bestCached)
@@ -62,6 +69,7 @@ func (r *Router) Pick(now time.Time, q *Request) (*Lease, error) {
 // Assign gives a lease on a replica that someone else has chosen, such as a proxy that has retried the request.
 // When that was is not known, so its times teach nothing.
 func (r *Router) Assign(now time.Time, q *Request, p *Replica) *Lease {
+	q.Plain, q.Saved = true, Saved{}
 	c := r.newChoice(r.seconds(now), q, []*Replica{p})
 	l := r.lease(&c, p, r.explain(&c, []*Replica{p}, p))
 	l.load.HadRoom = false
@@ -156,6 +164,9 @@ func (r *Router) lease(c *choice, p *Replica, decision Decision) *Lease {
 		l.load.Bytes = q.PromptBytes
 	}
 	l.model, l.decision, l.predicted = q.Model, decision, c.ttft(p, plan{})
+	if l.told = c.describeFetch(p); c.tiered {
+		l.takeOn(p.fetch)
+	}
 	l.spent = p.pool.effort(l.work, c.tokens, c.output, p.batch.Requests+1)
 	return l
 }

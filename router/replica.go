@@ -22,6 +22,10 @@ type Offer struct {
 	Pools []string
 	// Features are what its engine can do.
 	Features Features
+	// Role is its part where prefill and decode are split.
+	Role Role
+	// Offloads is set if its engine keeps prefixes in tiers below the GPU.
+	Offloads bool
 	// ContextTokens is the longest request that it takes.
 	ContextTokens int
 	// CacheTokens is the size of its KV memory.
@@ -66,6 +70,7 @@ type Replica struct {
 
 	ledger
 	health
+	tiers
 
 	pickedIn   uint64  // the number of its last pick, which breaks ties
 	passedOver float64 // rounds that it has sat idle while busy replicas were chosen
@@ -197,6 +202,8 @@ type Status struct {
 	Report Report
 	// PredictionError is the typical relative error of its recent TTFT predictions.
 	PredictionError float64
+	// LoadRates are the tokens a second that it has been seen to load, by the names that Cost.From has.
+	LoadRates map[string]float64
 }
 
 // Status returns the replica's state as of the last Check.
@@ -204,5 +211,6 @@ func (p *Replica) Status() Status {
 	return Status{
 		Up: p.up, Ejected: p.ejected, Frozen: p.frozen, FrozenOn: p.frozenOn, Draining: p.draining,
 		InFlight: int(p.batch.Requests) - p.mirrored, Mirrored: p.mirrored, Report: p.report, PredictionError: p.model.Error(),
+		LoadRates: p.loadRates(),
 	}
 }

@@ -22,6 +22,9 @@ func (r *Router) Report(now time.Time, p *Replica, report Report) {
 	if report.HasProgress && p.report.HasProgress && report.Progress != p.report.Progress {
 		p.Advance()
 	}
+	// An engine counts a request as waiting while it loads, though it has its memory and its place.
+	loading := min(p.loading(p.reportedAt), report.Waiting)
+	report.Running, report.Waiting = report.Running+loading, report.Waiting-loading
 	p.learnCeiling(r.seconds(now), report)
 	p.report, p.reportedAt = report, r.seconds(now)
 

@@ -26,6 +26,12 @@ const (
 	Salting Features = 1 << iota
 	// Continuing goes on from an unfinished assistant message.
 	Continuing
+	// Pulling loads a prefix from the RAM of a peer that has the feature too.
+	Pulling
+	// Limiting can be told to load no more than so many tokens, and to compute the rest.
+	Limiting
+	// MustSplit marks a replica that can play only its Role, and only with another that is so marked.
+	MustSplit
 )
 
 // A Request is what routing needs to know of one.
@@ -55,10 +61,14 @@ type Request struct {
 	Owner *Replica
 	// Among, unless it is nil, holds the only replicas that may get it.
 	Among map[*Replica]bool
-	// Tried lists replicas that must not get it again.
+	// Tried lists replicas that must not get it again, or any half of it.
 	Tried []*Replica
 	// TooLongFor, if set, has refused the request for its length. Only a longer context may get it again.
 	TooLongFor *Replica
+	// Saved is a copy of the prompt's start that the caller can have a replica restore.
+	Saved Saved
+	// Plain keeps it from being split, pulled for or limited.
+	Plain bool
 
 	uncached         int
 	expected, burden float64

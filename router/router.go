@@ -66,7 +66,7 @@ type Router struct {
 	openAt    int
 	effort    int
 
-	shortlist, sampled []*Replica // scratch for Pick
+	shortlist, sampled, prefillers []*Replica // scratch for Pick
 }
 
 // A pool is what replicas of the same models learn together.
@@ -80,6 +80,12 @@ type pool struct {
 	prompt, cached average // a request's tokens, and those of them that some cache holds
 	reuseAfter     average // how many requests pass before an idle prefix is wanted again
 	members        []*Replica
+
+	shared *kvtier.Cache // nil until a member is known to have such a tier
+	loads  [sources]rate
+	held   average // the share of requests that had to wait
+	// tiered is set once a member has lower tiers or a role.
+	tiered bool
 
 	// refusing is set while every request since refusingSince has been refused as too slow.
 	refusing      bool
@@ -136,6 +142,7 @@ func (r *Router) Remove(replica *Replica) {
 	replica.removed = true
 	replica.changes++
 	replica.cache.Close()
+	replica.closeTiers()
 	r.replicas = slices.DeleteFunc(r.replicas, func(other *Replica) bool { return other == replica })
 	r.regroup()
 }
@@ -147,6 +154,7 @@ func (r *Router) SetOffer(replica *Replica, offer Offer) {
 	if !slices.Equal(old.Models, offer.Models) || !slices.Equal(old.targets(), offer.targets()) || old.Standby != offer.Standby {
 		r.regroup()
 	}
+	replica.pool.tiered = replica.pool.tiered || offer.Role != Both
 }
 
 // SetDraining keeps new requests from the replica, or lets them back. What is known of it stays.

@@ -84,12 +84,14 @@ type Ticket struct {
 	offeredTo string
 	price     time.Duration
 
-	leaseID  uint64
-	charged  time.Duration // to its flow, in advance
-	begun    bool
-	stuck    bool
-	retries  int
-	suspects []*router.Replica
+	leaseID   uint64
+	halfID    uint64        // of the lease on its prefiller, while that is open
+	charged   time.Duration // to its flow, in advance
+	begun     bool
+	stuck     bool
+	halfStuck bool
+	retries   int
+	suspects  []*router.Replica
 	yielding
 }
 
@@ -187,6 +189,7 @@ func (d *Dispatcher) grant(t *Ticket, lease *router.Lease) {
 	t.charged = t.flow.advance(lease.Work())
 	d.noteLease(t)
 	d.tell(Event{Kind: Sent, Lease: t.leaseID, Replica: lease.Replica().Name(), Load: lease.Load(), Prefix: t.Prefix})
+	d.tellHalf(t)
 }
 
 // Begin says that the answer is about to reach the client. If it starts with a real token, that is the
@@ -232,6 +235,7 @@ func (d *Dispatcher) endAttempt(now time.Time, t *Ticket, ending router.Ending, 
 	if ending == router.Failed {
 		t.suspects = append(t.suspects, t.Lease.Replica())
 	}
+	d.endHalf(now, t, router.Abandoned, router.Usage{})
 	estimate := t.Lease.Work()
 	d.router.Finish(now, t.Lease, ending, usage)
 	t.flow.settle(t.charged, estimate, t.Lease.Work(), ending == router.Completed)
@@ -240,7 +244,7 @@ func (d *Dispatcher) endAttempt(now time.Time, t *Ticket, ending router.Ending, 
 	delete(d.leased, t.leaseID)
 	delete(d.overtaking, t.leaseID)
 	d.tell(Event{Kind: Ended, Lease: t.leaseID, Completed: ending == router.Completed, Usage: usage})
-	t.Lease, t.stuck, t.asked = nil, false, false
+	t.Lease, t.stuck, t.halfStuck, t.asked = nil, false, false, false
 }
 
 // Update runs change on the router, and then lets waiting requests profit from it.

@@ -50,6 +50,9 @@ func (d *Dispatcher) TellHolding() {
 	leases := make([]Event, 0, len(d.leased))
 	for id, t := range d.leased {
 		leases = append(leases, Event{Kind: Sent, Lease: id, Replica: t.Lease.Replica().Name(), Load: t.Lease.Load(), Token: t.begun})
+		if t.halfID != 0 {
+			leases = append(leases, t.halfSent())
+		}
 	}
 	d.tell(Event{Kind: Holding, Leases: leases})
 }

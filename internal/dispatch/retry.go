@@ -24,6 +24,11 @@ func (d *Dispatcher) Retry(t *Ticket, ending router.Ending, tooLong bool) bool {
 	now := d.clock.Now()
 	defer d.release(now)
 
+	if t.halfStuck { // its own replica is not at fault
+		d.endHalf(now, t, router.Failed, router.Usage{})
+		d.endAttempt(now, t, router.Abandoned, router.Usage{})
+		return true
+	}
 	replica, wasStuck := t.Lease.Replica(), t.stuck
 	if t.Tried = append(t.Tried, replica); tooLong {
 		t.TooLongFor = replica
@@ -76,13 +81,17 @@ func (d *Dispatcher) blameSuspects(now time.Time, t *Ticket) {
 func (d *Dispatcher) moveStuck() {
 	for _, t := range d.leased {
 		// Once it has begun, its caller may be changing the request, to ask for the rest.
-		if t.begun || t.stuck || !t.Streamed || !d.router.Stuck(t.Lease) {
+		waitsOn := t.Lease
+		if t.halfID != 0 {
+			waitsOn = t.Lease.Half()
+		}
+		if t.begun || t.stuck || !t.Streamed || !d.router.Stuck(waitsOn) {
 			continue
 		}
 		elsewhere := t.Request
-		elsewhere.Tried = append(slices.Clip(t.Tried), t.Lease.Replica())
+		elsewhere.Tried = append(slices.Clip(t.Tried), waitsOn.Replica())
 		if available, _ := d.router.Alternatives(&elsewhere); available > 0 {
-			t.stuck = true
+			t.stuck, t.halfStuck = true, waitsOn != t.Lease
 			t.Caller.Stuck()
 		}
 	}
