@@ -14,7 +14,7 @@ const Version = 1
 // Config is the whole file. Every key is optional; docs/configuration.md describes them.
 type Config struct {
 	Version int `yaml:"version"`
-	// Role is "all", or "proxy" or "control" where the two run apart.
+	// Role is "all", or "proxy" or "control" where the two run apart, or "node" beside engines.
 	Role     string `yaml:"role"`
 	Listen   string `yaml:"listen"`
 	Admin    string `yaml:"admin"`
@@ -36,6 +36,8 @@ type Config struct {
 	Control    Control        `yaml:"control"`
 	KEDA       KEDA           `yaml:"keda"`
 	Snapshots  Snapshots      `yaml:"snapshots"`
+	KVStore    KVStore        `yaml:"kvStore"`
+	Node       Node           `yaml:"node"`
 	Tracing    Tracing        `yaml:"tracing"`
 	CORS       CORS           `yaml:"cors"`
 	Log        Log            `yaml:"log"`
@@ -69,6 +71,7 @@ type Pool struct {
 	// Launch and Workload are the two ways to change that number.
 	Launch   Launch   `yaml:"launch"`
 	Workload Workload `yaml:"workload"`
+	KV       KV       `yaml:"kv"`
 }
 
 // A Backend is one replica. In the file it may also be just its URL.
@@ -78,6 +81,10 @@ type Backend struct {
 	CAFile string `yaml:"caFile"`
 	// DNS makes each address of the URL's host a replica.
 	DNS bool `yaml:"dns"`
+	// Role is "prefill" or "decode" where the two are split.
+	Role string `yaml:"role"`
+	// KV overrides the pool's, key by key.
+	KV KV `yaml:"kv"`
 }
 
 // Redis joins gateways that front the same replicas. Those with the same Prefix work together.
@@ -149,8 +156,9 @@ func Default() Config {
 		Envoy:      Envoy{ProxyListen: "127.0.0.1:10000", Fallbacks: 2},
 		Kubernetes: Kubernetes{Lease: "headway", Gateway: GatewayAPI{DataPlane: "proxy"}},
 		Snapshots:  Snapshots{MaxSize: 100 << 30},
-		Log:        Log{Level: "info", Format: "text"},
-		Limits:     Limits{Body: 32 << 20, BodyMemory: 1 << 30, ResumeMemory: 256 << 20, PrefixIndex: 256 << 20, Queue: 4096, Connections: 50_000},
+		KVStore:    defaultKVStore(), Node: defaultNode(),
+		Log:    Log{Level: "info", Format: "text"},
+		Limits: Limits{Body: 32 << 20, BodyMemory: 1 << 30, ResumeMemory: 256 << 20, PrefixIndex: 256 << 20, Queue: 4096, Connections: 50_000},
 		Timeouts: Timeouts{
 			Read: 10 * time.Second, Write: time.Minute, Queue: 2 * time.Minute, Connect: 5 * time.Second,
 			FirstToken: 10 * time.Minute, TokenGap: 5 * time.Minute, Response: 30 * time.Minute,

@@ -58,7 +58,7 @@ func (c *Config) checkKubernetes(k *checker) {
 		pool.Pods.check(k, fmt.Sprintf("pools[%d].pods", i))
 	}
 	s, defaults := c.Kubernetes, Default().Kubernetes
-	k.require(c.Role == "all" || c.Role == "proxy" || c.Role == "control", "role", "must be all, proxy or control")
+	k.require(c.Role == "all" || c.Role == "proxy" || c.Role == "control" || c.Role == "node", "role", "must be all, proxy, control or node")
 	k.require(c.Role != "control" || c.UsesKubernetes(), "role", "control has nothing to do without Kubernetes")
 	k.require(c.UsesKubernetes() || reflect.DeepEqual(s, defaults), "kubernetes", "needs pickerService, gateway.controllerName, a pool with pods, or capacity.cluster")
 	checkName(k, "kubernetes.namespace", s.Namespace, validation.IsDNS1123Label)

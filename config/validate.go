@@ -59,6 +59,8 @@ func (c *Config) validate(lines map[string]int) error {
 	c.checkScaling(&k)
 	c.checkKEDA(&k)
 	c.checkSnapshots(&k)
+	c.checkKV(&k)
+	c.checkSlots(&k)
 	for i, origin := range c.CORS.Origins {
 		u, err := url.Parse(origin)
 		k.require(origin == "*" || err == nil && u.Host != "" && origin == u.Scheme+"://"+u.Host,

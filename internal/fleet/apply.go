@@ -55,7 +55,7 @@ func (f *Fleet) apply(ch change) error {
 		case b == nil && f.listed[name]:
 		case b == nil || !b.link.Target.Equal(w.target):
 			ch.set = append(ch.set, contact{membership: w.membership, link: newLink(w.target)})
-		case b.pool != w.pool || !slices.Equal(b.podPools, w.podPools):
+		case b.pool != w.pool || b.role != w.role || b.kv != w.kv || !slices.Equal(b.podPools, w.podPools):
 			ch.moved[name] = w.membership
 		}
 	}

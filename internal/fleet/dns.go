@@ -48,9 +48,9 @@ func (f *Fleet) list(c *config.Config) (all []listing, resolved map[string]resol
 			if err != nil {
 				return nil, nil, err
 			} else if backend.DNS {
-				named = append(named, listing{membership{pool: pool.Name}, target})
+				named = append(named, listing{membership{pool: pool.Name, role: backend.Role, kv: backend.KV}, target})
 			} else {
-				all = append(all, listing{membership{pool: pool.Name}, target})
+				all = append(all, listing{membership{pool: pool.Name, role: backend.Role, kv: backend.KV}, target})
 			}
 		}
 	}

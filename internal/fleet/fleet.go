@@ -93,6 +93,9 @@ type Backend struct {
 type membership struct {
 	pool     string
 	podPools []string
+	// role and kv are as its own entry has them.
+	role string
+	kv   config.KV
 }
 
 // A contact is a way to reach a backend, and what came of the last try.
@@ -147,7 +150,7 @@ func (f *Fleet) Add(pool string, backend config.Backend) (Status, error) {
 	} else if f.Table().Owner(target.Name()) != nil {
 		return Status{}, fmt.Errorf("%s %w", target.Name(), ErrExists)
 	}
-	added := []contact{{membership: membership{pool: pool}, link: newLink(target)}}
+	added := []contact{{membership: membership{pool: pool, role: backend.Role, kv: backend.KV}, link: newLink(target)}}
 	f.meet(added, table.Config)
 	if err := f.commit(change{config: table.Config, tenants: table.Tenants, routes: table.Routes, set: added}); err != nil {
 		return Status{}, err

@@ -20,6 +20,9 @@ func newLink(target upstream.Target) *Link {
 	return &Link{Target: target, Conns: upstream.NewPool(target), client: engine.NewClient(target)}
 }
 
+// Client returns the means to make control calls.
+func (l *Link) Client() *engine.Client { return l.client }
+
 // close lets requests in flight finish.
 func (l *Link) close() {
 	l.client.Close()

@@ -39,6 +39,9 @@ type Endpoint struct {
 	// Address is its IP and port, which is how Envoy knows it. It is empty if its name has never been reached.
 	Address string
 	Added   time.Time
+	// Pool is the one that labels it, and KV is filled in for it.
+	Pool string
+	KV   config.KV
 }
 
 // In returns the catalog of a discovered pool, or the whole fleet's if the name is empty.
@@ -56,6 +59,15 @@ func (t *Table) At(address string) []*router.Replica { return t.addressed[addres
 
 // Endpoint returns how to reach a leased replica.
 func (t *Table) Endpoint(replica *router.Replica) Endpoint { return t.endpoints[replica] }
+
+// Endpoints yields the replicas that have not been removed.
+func (t *Table) Endpoints(yield func(*router.Replica, Endpoint) bool) {
+	for _, replica := range t.named {
+		if !yield(replica, t.endpoints[replica]) {
+			return
+		}
+	}
+}
 
 // Owner returns the replica of that name, or nil. Given no name it returns the fleet's only one, if it
 // has only one, since that must hold whatever is stored.
@@ -109,7 +121,10 @@ func (f *Fleet) newTable() *Table {
 	var current []*Backend
 	members := map[string][]*Backend{}
 	for _, b := range f.backends {
-		t.endpoints[b.replica] = Endpoint{b.link, b.info.Kind, b.address(), b.added}
+		t.endpoints[b.replica] = Endpoint{
+			Link: b.link, Engine: b.info.Kind, Address: b.address(), Added: b.added,
+			Pool: b.pool, KV: poolNamed(f.config, b.pool).KV.For(b.link.Target.HostPort, b.kv),
+		}
 		if b.removed {
 			continue
 		}

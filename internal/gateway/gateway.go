@@ -68,6 +68,9 @@ type Gateway struct {
 	jobs       *jobs.Runner   // may be nil
 	draining   atomic.Bool
 	closers    []func()
+	slotParts
+	eventParts
+	warmParts
 
 	reloading sync.Mutex // held through a whole reload
 	stopped   bool       // guarded by reloading
@@ -115,6 +118,11 @@ func Start(c config.Config, options Options) (_ *Gateway, err error) {
 	proxyOptions := proxy.Options{
 		Dispatcher: g.dispatcher, Settings: g.Config, Table: g.fleet.Table, Tracer: g.tracer.Load, Recorder: g.recorder, Log: g.log,
 	}
+	if err := g.startSlots(&c, &proxyOptions); err != nil {
+		return nil, err
+	}
+	g.startEvents(&proxyOptions)
+	g.prepareWarming(&proxyOptions)
 	if options.Tune != nil {
 		options.Tune(&proxyOptions)
 	}
@@ -124,6 +132,7 @@ func Start(c config.Config, options Options) (_ *Gateway, err error) {
 	if ports.proxies != nil {
 		g.startEnvoy(ports.proxies)
 	}
+	g.startWarming()
 	g.keepPlanes()
 	g.keepSnapshots()
 	g.startControl()
@@ -174,6 +183,7 @@ func (g *Gateway) Stop(ctx context.Context, delay time.Duration) {
 	planes.Go(func() { g.stopEnvoy(ctx) })
 	g.proxy.Shutdown(ctx)
 	planes.Wait()
+	g.saveSlots(ctx)
 	g.log.Info("stopped")
 	g.close()
 }
@@ -248,6 +258,7 @@ func (g *Gateway) startAdmin(listener net.Listener) {
 		Fleet: g.fleet, History: &g.recorder.History, Metrics: g.recorder.Registry, Unready: g.unready, Jobs: g.jobs,
 		Status: g.status, SetPolicy: g.setPolicy, Loopback: listener.Addr().(*net.TCPAddr).IP.IsLoopback(),
 	}
+	g.administerSlots(&api)
 	var err error
 	if api.Token, err = admin.EnsureToken(g.Config().StateDir); err != nil {
 		g.log.Warn("there is no admin token, so nothing can be changed through the admin port; set --state-dir", "cause", err)

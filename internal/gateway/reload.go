@@ -161,6 +161,7 @@ func (g *Gateway) apply(c *config.Config) (err error) {
 	})
 	if !first {
 		g.proxy.Reconfigure(next.parsed())
+		g.configureSlots(c)
 	}
 	if g.cluster != nil {
 		g.cluster.Configure(c)

@@ -49,6 +49,7 @@ func (g *Gateway) status() admin.Status {
 			s.Kubernetes.Notes = append(s.Kubernetes.Notes, g.webhook.Problem())
 		}
 	}
+	g.describeSlots(&s)
 	return s
 }
 

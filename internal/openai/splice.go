@@ -54,6 +54,8 @@ type Edits struct {
 	// Continue, unless it is nil, asks for the rest of that answer. It and the request must be
 	// Continuable. The pieces point into its text, which later events and Forget leave intact.
 	Continue *Transcript
+	// Extra is further top-level members, each led by a comma. Their keys must be ones that are removed from clients' bodies.
+	Extra []byte
 }
 
 // Body appends the pieces of the edited body to parts. All other bytes stay as the client sent them.
@@ -79,12 +81,18 @@ func (r *Request) Body(parts [][]byte, edits Edits) [][]byte {
 		value, _ := json.Marshal(edits.Salt)
 		salt := r.set("cache_salt", r.saltAt, value)
 		if emptied {
-			salt.with = salt.with[len(","):]
+			salt.with, emptied = salt.with[len(","):], false
 		}
 		splices = append(splices, salt)
 	}
 	if edits.Continue != nil {
 		splices = r.continuation(splices, edits.Continue)
+	}
+	if extra := edits.Extra; len(extra) > 0 && !r.form && len(r.body) > 0 {
+		if emptied {
+			extra = extra[len(","):]
+		}
+		splices = append(splices, insert(r.closingAt, extra))
 	}
 	sortSplices(splices)
 

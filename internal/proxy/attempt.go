@@ -62,6 +62,8 @@ func (x *exchange) attempt(ctx context.Context) (failed *failure) {
 		defer cancel(nil)
 		x.interrupt.notify(cancel)
 	}
+	a.takeSlot()
+	a.joinPrompt()
 	x.writeRequest(a.endpoint.Target, a.edits())
 
 	var err error
@@ -99,6 +101,7 @@ func (a *attempt) edits() openai.Edits {
 	if a.answer.begun() {
 		edits.Continue = &a.answer.Transcript
 	}
+	a.slotEdits(&edits)
 	return edits
 }
 

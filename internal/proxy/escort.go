@@ -62,6 +62,8 @@ func (e *escort) run(ctx context.Context) *openai.Error {
 
 	e.attempt = e.newAttempt(ctx)
 	e.noteStart()
+	e.takeSlot()
+	e.joinPrompt()
 	failed := e.follow()
 	if e.noteEnd(failed); failed == nil {
 		return nil
@@ -194,6 +196,7 @@ func (e *escort) move(address string, ending router.Ending) bool {
 		err:    openai.Errorf(http.StatusBadGateway, "replica_passed_over", "The proxy took the request from %s to %.100s.", e.record.Replica, address),
 		ending: ending,
 	}
+	e.leaveSlot(router.Usage{}, false)
 	for _, replica := range e.Table().At(address) {
 		if e.Dispatcher.Move(&e.ticket, ending, replica.Name()) {
 			e.noteEnd(failed)

@@ -44,6 +44,7 @@ type exchange struct {
 	ending    router.Ending
 	record    telemetry.Record
 	trace     *tracing.Trace
+	slotting
 }
 
 // scratch is what a request needs only while it can still be retried. A long stream does without it.
@@ -176,6 +177,8 @@ func (x *exchange) acquire(ctx context.Context) *openai.Error {
 
 func (x *exchange) wait(ctx context.Context) (ready bool) {
 	since := time.Now()
+	x.prefetchSaved()
+	x.prefetchOffloaded()
 	select {
 	case <-x.ready:
 		ready = true
@@ -188,6 +191,7 @@ func (x *exchange) wait(ctx context.Context) (ready bool) {
 
 // afterFailure decides what follows a failed attempt: another, or an end with that error.
 func (x *exchange) afterFailure(ctx context.Context, failed *failure) (again bool, _ *openai.Error) {
+	x.leaveSlot(router.Usage{}, false)
 	if x.ending = failed.ending; ctx.Err() != nil || failed == clientGone {
 		return false, failed.err
 	}
@@ -265,6 +269,7 @@ func (x *exchange) finish(failure *openai.Error) {
 // finishLease also settles the tenant's account. Calls after the first do nothing.
 func (x *exchange) finishLease(usage router.Usage) {
 	if x.ticket.Caller != nil {
+		x.leaveSlot(usage, x.ending == router.Completed)
 		x.Dispatcher.Finish(&x.ticket, x.ending, usage)
 		x.ticket.Caller = nil
 	}

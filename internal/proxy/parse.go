@@ -79,6 +79,7 @@ func (x *exchange) describePrompt() {
 	q.PromptBytes, q.Streamed = x.request.Digest(&x.hasher, q.Model, x.caller.salt()), x.request.Stream
 	if q.Owner == nil { // or else the engine puts a history that we cannot see in front
 		q.Prefix = x.hasher.Prefix()
+		x.findSaved()
 	}
 }
 

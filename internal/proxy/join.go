@@ -1,0 +1,5 @@
+package proxy
+
+func (a *attempt) joinPrompt() {}
+
+func (x *exchange) prefetchOffloaded() {}
