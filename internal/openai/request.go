@@ -23,6 +23,7 @@ type Request struct {
 	PreviousResponse string
 	Background       bool
 	PicksAdapter     bool // by a field of SGLang's or llama.cpp's own, whatever its model
+	NoCache          bool // it tells llama.cpp not to reuse a prompt
 
 	body   []byte
 	form   bool
@@ -38,11 +39,19 @@ type Request struct {
 	members    int
 	closingAt  int
 	answer     answerFields
+
+	forks, readsPrompt bool
 }
 
 // Reset lets go of the body and keeps the scratch memory.
 func (r *Request) Reset() {
 	*r = Request{removable: r.removable[:0], prompt: r.prompt.emptied()}
+}
+
+// Salt returns the client's own cache_salt, if it gave one.
+func (r *Request) Salt() string {
+	salt, _ := unescape(r.salt)
+	return string(salt)
 }
 
 // Scan reads a JSON body. The error completes the sentence "the body is not valid: ".
@@ -73,6 +82,7 @@ func (r *Request) Scan(body []byte) error {
 				return err
 			}
 			r.answer.note(key, body, span{start, c.pos})
+			r.noteShape(key, body[start:c.pos])
 		}
 		r.members, lastEnd = r.members+1, c.pos
 	}

@@ -94,13 +94,17 @@ func (r *Request) Body(parts [][]byte, edits Edits) [][]byte {
 		}
 		splices = append(splices, insert(r.closingAt, extra))
 	}
-	sortSplices(splices)
+	return apply(parts, r.body, splices)
+}
 
+// apply appends the pieces of the spliced text to parts.
+func apply(parts [][]byte, text []byte, splices []splice) [][]byte {
+	sortSplices(splices)
 	at := 0
 	for _, s := range splices {
-		parts, at = append(parts, r.body[at:s.start], s.with), s.end
+		parts, at = append(parts, text[at:s.start], s.with), s.end
 	}
-	return append(parts, r.body[at:])
+	return append(parts, text[at:])
 }
 
 // sortSplices keeps insertions at one place in their order.
