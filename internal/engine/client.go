@@ -26,6 +26,8 @@ type Client struct {
 	http *http.Client
 	// reached is where its last connection led.
 	reached atomic.Pointer[string]
+	// renderRefused is when it last declined to render a request.
+	renderRefused atomic.Pointer[time.Time]
 }
 
 // NewClient returns a client that sends the key, if there is one, with every call.
@@ -62,6 +64,11 @@ func (c *Client) Alive(ctx context.Context) bool {
 func (c *Client) Generate(ctx context.Context, model string) error {
 	_, err := c.post(ctx, "/v1/completions", map[string]any{"model": model, "prompt": "Hi", "max_tokens": 1})
 	return err
+}
+
+// Post sends JSON to a route of the engine's own, and returns the answer if its status is 200.
+func (c *Client) Post(ctx context.Context, path string, body []byte) ([]byte, error) {
+	return c.call(ctx, http.MethodPost, path, body)
 }
 
 var errNoAnswer = errors.New("did not answer in time")

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -21,6 +22,12 @@ type Metrics struct {
 	Report           router.Report
 	CacheTokens      int
 	PrefixCachingOff bool
+	// Ranks counts its data-parallel ranks, and is zero if that does not show.
+	Ranks int
+	// Offloads is set if it keeps prefixes outside GPU memory, and Limits if a request can say how much to load.
+	Offloads, Limits bool
+	// NIXL is set for the connector that splits prefill and decode, which keeps nothing.
+	NIXL bool
 }
 
 type meaning int
@@ -83,7 +90,7 @@ func parseMetrics(text []byte) (m Metrics, err error) {
 		sum, ranks := sumOverRanks(family, func(series *dto.Metric) float64 { return series.GetUntyped().GetValue() })
 		switch meanings[name] {
 		case running:
-			m.Report.Running = int(sum)
+			m.Report.Running, m.Ranks = int(sum), ranks
 		case waiting:
 			m.Report.Waiting = int(sum)
 		case kvUsage:
@@ -105,7 +112,15 @@ func parseMetrics(text []byte) (m Metrics, err error) {
 	// Summed as integers, so that the map's order cannot make equal readings differ.
 	m.Report.Progress = float64(progress)
 	m.CacheTokens = max(m.CacheTokens, int(configuredTokens))
+	m.Limits, m.NIXL = hasFamily(text, "vllm:kv_offload_"), hasFamily(text, "vllm:nixl_")
+	m.Offloads = m.Limits || hasFamily(text, "vllm:simple_kv_offload_", "vllm:lmcache_", "lmcache:", "sglang:hicache_host_", "sglang_hicache_host_")
 	return m, nil
+}
+
+// hasFamily reports whether some metric's name has one of those starts. Engines declare a connector's
+// metrics only if it is in use, some of them long before their first sample.
+func hasFamily(text []byte, starts ...string) bool {
+	return slices.ContainsFunc(starts, func(start string) bool { return bytes.Contains(text, []byte("# TYPE "+start)) })
 }
 
 // knownLines keeps the few samples that we read. Parsing the histograms would cost fifty times more.

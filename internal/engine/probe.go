@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"slices"
 	"strings"
 
@@ -56,6 +57,9 @@ type Info struct {
 	Unlisted, Locked bool
 	// Slots and SlotTokens are llama.cpp's number of parallel requests and the context of each.
 	Slots, SlotTokens int
+	// Half is "prefill" or "decode" for an SGLang that does only that, "whole" for another, and empty if unknown.
+	Half          string
+	BootstrapPort int
 	// Address is the IP and port at which it answered.
 	Address string
 
@@ -129,6 +133,9 @@ func (c *Client) detect(ctx context.Context, owner string, info *Info) {
 			info.Kind = Ollama
 		}
 	}
+	if info.Kind == SGLang {
+		c.detectHalf(ctx, info)
+	}
 	if info.Kind == LlamaCpp {
 		var props struct {
 			Slots    int `json:"total_slots"`
@@ -141,6 +148,20 @@ func (c *Client) detect(ctx context.Context, owner string, info *Info) {
 	}
 }
 
+func (c *Client) detectHalf(ctx context.Context, info *Info) {
+	var settings struct {
+		Mode string `json:"disaggregation_mode"`
+		Port int    `json:"disaggregation_bootstrap_port"`
+	}
+	err := c.getJSON(ctx, "/server_info", &settings)
+	if NoSuchRoute(err) {
+		err = c.getJSON(ctx, "/get_server_info", &settings)
+	}
+	info.unsure = errors.Is(err, errNoAnswer) || statusOf(err) == http.StatusServiceUnavailable
+	info.Half = map[string]string{"prefill": "prefill", "decode": "decode", "null": "whole"}[settings.Mode]
+	info.BootstrapPort = max(settings.Port, 0)
+}
+
 // Hints says which settings of the engine would let the gateway route better.
 func Hints(info Info, metrics Metrics) (hints []string) {
 	hint := func(applies bool, text string) {
@@ -149,15 +170,18 @@ func Hints(info Info, metrics Metrics) (hints []string) {
 		}
 	}
 	blind := metrics.Kind == "" && !info.Locked
+	keepsNothing := metrics.Kind != "" && !metrics.Offloads
 	hint(info.Locked, "it wants a key to list its models: give it one, or name the pool's models")
 	switch info.Kind {
 	case VLLM:
 		hint(blind, "drop --disable-log-stats to show its load")
 		hint(metrics.PrefixCachingOff, "add --enable-prefix-caching, or every turn is computed again")
 		hint(true, "--enable-prompt-tokens-details, if not set, would show its cache hits")
+		hint(keepsNothing && !metrics.NIXL, "--kv-offloading-size GIB would keep prefixes in RAM once they leave the GPU")
 	case SGLang:
 		hint(blind, "add --enable-metrics to show its load")
 		hint(true, "--enable-cache-report, if not set, would show its cache hits")
+		hint(keepsNothing && info.Half != "decode", "--enable-hierarchical-cache would keep prefixes in RAM once they leave the GPU")
 	case LlamaCpp:
 		hint(blind, "add --metrics to show its load and progress")
 		hint(len(info.Models) == 1 && strings.HasSuffix(info.Models[0].ID, ".gguf"), "add --alias NAME, so that replicas agree on the model's name")
