@@ -65,15 +65,18 @@ func parse(text []byte, dir string, onlyKeys ...string) (Config, error) {
 		&c.StateDir, &c.TLS.CertFile, &c.TLS.KeyFile, &c.Log.Access, &c.Log.Trace,
 		&c.Envoy.TLS.CertFile, &c.Envoy.TLS.KeyFile, &c.Envoy.TLS.ClientCAFile, &c.Kubernetes.Kubeconfig,
 		&c.KEDA.TLS.CertFile, &c.KEDA.TLS.KeyFile, &c.KEDA.TLS.ClientCAFile,
+		&c.Node.TLS.CertFile, &c.Node.TLS.KeyFile, &c.Node.TLS.ClientCAFile, &c.Node.Slots, &c.KVStore.RAM.Dir, &c.KVStore.Disk.Dir,
 	} {
 		resolve(path)
 	}
 	for i := range c.Capacity.Manifests {
 		resolve(&c.Capacity.Manifests[i])
 	}
-	for _, pool := range c.Pools {
+	for p, pool := range c.Pools {
+		resolve(&c.Pools[p].KV.Slots)
 		for i := range pool.Backends {
 			resolve(&pool.Backends[i].CAFile)
+			resolve(&pool.Backends[i].KV.Slots)
 		}
 	}
 

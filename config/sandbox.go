@@ -37,8 +37,12 @@ func (s Sandbox) check(k *checker, field string) {
 }
 
 func (c *Config) checkSnapshots(k *checker) {
-	u, err := url.Parse(c.Snapshots.URL)
-	isStore := err == nil && (u.Scheme == "file" && u.Host == "" && filepath.IsAbs(u.Path) || (u.Scheme == "s3" || u.Scheme == "gs") && u.Host != "")
-	k.require(c.Snapshots.URL == "" || isStore, "snapshots.url", "must look like s3://bucket/folder, gs://bucket/folder or file:///folder")
+	checkBucketURL(k, "snapshots.url", c.Snapshots.URL)
 	k.require(c.Snapshots.MaxSize > 0 || c.Snapshots.MaxSize == 0 && c.Snapshots.URL == "", "snapshots.maxSize", "must be above zero, or zero with no url")
+}
+
+func checkBucketURL(k *checker, field, address string) {
+	u, err := url.Parse(address)
+	isStore := err == nil && (u.Scheme == "file" && u.Host == "" && filepath.IsAbs(u.Path) || (u.Scheme == "s3" || u.Scheme == "gs") && u.Host != "")
+	k.require(address == "" || isStore, field, "must look like s3://bucket/folder, gs://bucket/folder or file:///folder")
 }

@@ -1,13 +1,95 @@
 package config
 
-// KVStore is where llama.cpp's slots are kept.
-type KVStore struct{}
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"path/filepath"
+	"time"
+)
 
-// Node is for the role of that name.
-type Node struct{}
+// KVStore is where llama.cpp's slots are kept, for replicas that have KV.Slots or KV.Node.
+type KVStore struct {
+	// RAM is the gateway's own memory, unless its Dir names a folder on a tmpfs.
+	RAM KVFolder `yaml:"ram"`
+	// Disk is a folder in stateDir, unless its Dir names another.
+	Disk   KVFolder `yaml:"disk"`
+	Bucket KVBucket `yaml:"bucket"`
+	// Expiry is how long a file is kept after the request that it came from.
+	Expiry time.Duration `yaml:"expiry"`
+}
 
-func defaultKVStore() KVStore { return KVStore{} }
+// A KVFolder is a tier on the gateway's machine. A MaxSize of zero turns it off.
+type KVFolder struct {
+	MaxSize Size   `yaml:"maxSize"`
+	Dir     string `yaml:"dir"`
+}
 
-func defaultNode() Node { return Node{} }
+// A KVBucket is a tier that gateways may share.
+type KVBucket struct {
+	MaxSize Size   `yaml:"maxSize"`
+	URL     string `yaml:"url"`
+}
 
-func (c *Config) checkSlots(*checker) {}
+// Node is for the role of that name, and for the gateways that call it.
+type Node struct {
+	Listen string `yaml:"listen"`
+	// Slots is the --slot-save-path of the llama.cpp servers on its machine.
+	Slots string `yaml:"slots"`
+	// Token, or a certificate from TLS.ClientCAFile, is needed unless Listen is on loopback or Anonymous is set.
+	// A gateway presents the same two, and checks nodes' certificates by TLS.ClientCAFile if that is set.
+	Token     string    `yaml:"token"`
+	TLS       MutualTLS `yaml:"tls"`
+	Anonymous bool      `yaml:"anonymous"`
+}
+
+func defaultKVStore() KVStore {
+	return KVStore{RAM: KVFolder{MaxSize: 1 << 30}, Expiry: 24 * time.Hour}
+}
+
+func defaultNode() Node { return Node{Listen: "127.0.0.1:9191"} }
+
+func (c *Config) checkSlots(k *checker) {
+	saves := false
+	for i, pool := range c.Pools {
+		field := fmt.Sprintf("pools[%d]", i)
+		saves = checkSlotPlace(k, field+".kv", pool.KV) || saves
+		k.require(pool.KV.Slots+pool.KV.Node == "" || len(pool.Launch.Sandbox.Files) == 0, field+".kv",
+			"cannot save slots from a sandbox, which can write to no folder outside it; drop slots and node, or launch.sandbox")
+		for j, backend := range pool.Backends {
+			field := fmt.Sprintf("%s.backends[%d].kv", field, j)
+			saves = checkSlotPlace(k, field, KV{Slots: cmp.Or(backend.KV.Slots, pool.KV.Slots), Node: cmp.Or(backend.KV.Node, pool.KV.Node)}) || saves
+		}
+	}
+	s := c.KVStore
+	k.require(saves || s == defaultKVStore() || c.Role == "node", "kvStore", "needs a pool or a backend with kv.slots or kv.node")
+	k.require(s.RAM.MaxSize > 0 || s.Disk.MaxSize > 0 || s.Bucket.MaxSize > 0, "kvStore", "needs a tier whose maxSize is above zero")
+	k.require(s.RAM.MaxSize > 0 || s.RAM.Dir == "", "kvStore.ram", "needs a maxSize above zero")
+	k.require(s.Disk.MaxSize > 0 || s.Disk.Dir == "", "kvStore.disk", "needs a maxSize above zero")
+	k.require(s.RAM.Dir == "" || filepath.Clean(s.RAM.Dir) != filepath.Clean(s.Disk.Dir), "kvStore.ram.dir", "must differ from kvStore.disk.dir")
+	k.require((s.Bucket.MaxSize > 0) == (s.Bucket.URL != ""), "kvStore.bucket", "needs both a url and a maxSize above zero")
+	checkBucketURL(k, "kvStore.bucket.url", s.Bucket.URL)
+	k.require(s.Expiry >= time.Second, "kvStore.expiry", "must be at least 1s")
+	c.checkNode(k)
+}
+
+func checkSlotPlace(k *checker, field string, kv KV) (saves bool) {
+	k.require(kv.Slots == "" || kv.Node == "", field, "takes slots or node, not both")
+	u, err := url.Parse(kv.For("localhost:1", KV{}).Node)
+	k.require(kv.Node == "" || err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Host != "" && u.User == nil && u.RawQuery == "",
+		field+".node", "must look like http://{host}:9191")
+	return kv.Slots+kv.Node != ""
+}
+
+func (c *Config) checkNode(k *checker) {
+	s := c.Node
+	k.require(s.Token == "" || len(s.Token) >= shortestToken, "node.token", "must have at least %d characters", shortestToken)
+	if s.TLS.check(k, "node.tls"); c.Role != "node" {
+		return
+	}
+	k.require(s.Slots != "", "role", "node needs node.slots, or --slots: the --slot-save-path of this machine's llama.cpp servers")
+	k.require(isHostPort(s.Listen), "node.listen", "%q is not an address such as 127.0.0.1:9191", s.Listen)
+	guarded := s.Token != "" || s.TLS.ClientCAFile != ""
+	k.require(isLoopback(s.Listen) || guarded || s.Anonymous, "node.listen", "off loopback it needs node.token or node.tls.clientCAFile, or else node.anonymous")
+	k.require(!guarded || !s.Anonymous, "node.anonymous", "cannot go with a token or clientCAFile")
+}

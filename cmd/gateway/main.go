@@ -26,6 +26,6 @@ func newRoot() *cobra.Command {
 	}
 	snapshots := newSnapshots()
 	snapshots.AddCommand(newGKESnapshots())
-	root.AddCommand(newServe(), newDemo(), newCheck(), newEnvoyBootstrap(), newStatus(), newExplain(), newReplicas(), newDrain(), newPolicy(), snapshots, newJobs(), newPlan(), newBench())
+	root.AddCommand(newServe(), newDemo(), newCheck(), newEnvoyBootstrap(), newStatus(), newExplain(), newReplicas(), newDrain(), newPurge(), newPolicy(), snapshots, newJobs(), newPlan(), newBench())
 	return root
 }

@@ -27,7 +27,8 @@ SIGHUP, or an edit of the file, reloads it: all of it, or else nothing.
 SIGTERM drains: readiness fails, and open requests may finish. Ctrl-C does the same without
 the delay. A second signal ends them at once.`,
 		Example: `  gateway serve --backend http://127.0.0.1:8001 --backend http://127.0.0.1:8002
-  gateway serve --config headway.yaml`,
+  gateway serve --config headway.yaml
+  gateway serve --role node --slots /dev/shm/slots`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			c, err := s.loadServable(command.Flags())
@@ -40,6 +41,9 @@ the delay. A second signal ends them at once.`,
 			signal.Notify(hangUps, syscall.SIGHUP)
 			signal.Ignore(syscall.SIGPIPE) // a closed log pipe must not cut every stream
 
+			if c.Role == "node" {
+				return serveNode(command, c, signals)
+			}
 			g, err := gateway.Start(c, gateway.Options{
 				Log: command.ErrOrStderr(), Stdout: command.OutOrStdout(),
 				File: s.file, Load: func() (config.Config, error) { return s.loadServable(command.Flags()) },

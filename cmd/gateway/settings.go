@@ -36,9 +36,10 @@ func (s *settings) addServeFlags(flags *pflag.FlagSet) {
 	flags.SortFlags = false
 	flags.StringArrayVar(&s.backends, "backend", nil, "a model server's `URL`; repeat for more. These replace the file's pools")
 	flags.StringVar(&s.keyEnv, "key-env", "", "`NAME` of the environment variable that holds the key of each --backend")
-	flags.StringVar(&s.flags.Listen, "listen", defaults.Listen, "`ADDR` for clients")
+	flags.StringVar(&s.flags.Listen, "listen", defaults.Listen, "`ADDR` for clients; with the role node, for gateways, and then "+defaults.Node.Listen+" unless it is given")
 	s.addLocationFlags(flags)
-	flags.StringVar(&s.flags.Role, "role", defaults.Role, "`ROLE`: all, proxy (takes requests, and changes nothing in a cluster) or control")
+	flags.StringVar(&s.flags.Role, "role", defaults.Role, "`ROLE`: all, proxy (takes requests, and changes nothing in a cluster), control, or node (beside llama.cpp)")
+	flags.StringVar(&s.flags.Node.Slots, "slots", "", "for the role node: the `DIR` that is llama.cpp's --slot-save-path")
 	flags.StringVar(&s.flags.Policy, "policy", defaults.Policy, "routing policy `NAME`: learned-ttft, round-robin or least-requests")
 	flags.StringArrayVar(&s.aliases, "alias", nil, "another name for a model, as `ALIAS=MODEL`; repeat for more")
 	flags.StringArrayVar(&s.flags.CORS.Origins, "cors-origin", nil, "a web `ORIGIN` that may call the gateway, or *; repeat for more")
@@ -58,6 +59,12 @@ func (s *settings) load(flags *pflag.FlagSet) (c config.Config, err error) {
 	override(flags, "admin", &c.Admin, s.flags.Admin)
 	override(flags, "state-dir", &c.StateDir, s.flags.StateDir)
 	override(flags, "role", &c.Role, s.flags.Role)
+	if c.Role == "node" {
+		override(flags, "listen", &c.Node.Listen, s.flags.Listen)
+		override(flags, "slots", &c.Node.Slots, s.flags.Node.Slots)
+	} else if flags.Changed("slots") {
+		return c, errors.New("--slots needs --role node; a gateway takes kv.slots in its file")
+	}
 	override(flags, "policy", &c.Policy, s.flags.Policy)
 	override(flags, "cors-origin", &c.CORS, s.flags.CORS)
 	override(flags, "access-log", &c.Log.Access, s.flags.Log.Access)
@@ -87,7 +94,7 @@ var errNothingToServe = errors.New("nothing to serve: give --backend URL, or --c
 // loadServable is load for a gateway that is to run.
 func (s *settings) loadServable(flags *pflag.FlagSet) (config.Config, error) {
 	c, err := s.load(flags)
-	if err == nil && len(c.Pools) == 0 && !c.UsesKubernetes() && !c.Capacity.Jobs.Enabled {
+	if err == nil && c.Role != "node" && len(c.Pools) == 0 && !c.UsesKubernetes() && !c.Capacity.Jobs.Enabled {
 		err = errNothingToServe
 	}
 	return c, err

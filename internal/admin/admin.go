@@ -2,6 +2,7 @@
 package admin
 
 import (
+	"context"
 	"crypto/subtle"
 	"encoding/json"
 	"io"
@@ -34,6 +35,8 @@ type API struct {
 	Unready   func() string
 	Status    func() Status
 	SetPolicy func(router.Policy)
+	// Purge takes no name for all tenants. It is nil where no requests are taken.
+	Purge func(ctx context.Context, tenant string) (Purged, error)
 	// Token is needed for every change. If it is empty, none can be made.
 	Token string
 	// Loopback says that only this machine can connect. Otherwise reading the API needs the token too.
@@ -56,7 +59,7 @@ func (a API) Handler() http.Handler {
 
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		// A web page can point its own name at 127.0.0.1, but cannot change the Host that it sends.
-		if a.Loopback && !isLocalName(r.Host) {
+		if a.Loopback && !IsLocalName(r.Host) {
 			reply(w, nil, openai.Errorf(http.StatusForbidden, "host_not_allowed", "The admin port answers only to localhost or an IP address."))
 			return
 		}
@@ -64,7 +67,8 @@ func (a API) Handler() http.Handler {
 	})
 }
 
-func isLocalName(hostPort string) bool {
+// IsLocalName reports whether a Host is one that no web page can have as its own.
+func IsLocalName(hostPort string) bool {
 	host, _, err := net.SplitHostPort(hostPort)
 	if err != nil {
 		host = strings.Trim(hostPort, "[]")

@@ -15,6 +15,7 @@ import (
 	"github.com/headway-gateway/headway/internal/kube/provision"
 	"github.com/headway-gateway/headway/internal/openai"
 	"github.com/headway-gateway/headway/internal/redis"
+	"github.com/headway-gateway/headway/internal/slots"
 	"github.com/headway-gateway/headway/internal/snapshot"
 	"github.com/headway-gateway/headway/internal/telemetry"
 	"github.com/headway-gateway/headway/internal/tenant"
@@ -80,6 +81,8 @@ type Status struct {
 	// Snapshots is there if a pool has them.
 	Snapshots *snapshot.Status `json:"snapshots,omitempty"`
 	Capacity  *capacity.Status `json:"capacity,omitempty"`
+	// Slots is there if llama.cpp's are saved.
+	Slots *slots.Status `json:"slots,omitempty"`
 	// Nodes is there on the leader, where it admits a cluster's workloads.
 	Nodes *provision.Report `json:"nodes,omitempty"`
 	// Gateways is there if Redis is configured.
@@ -102,6 +105,7 @@ func (a API) routes() map[string]call {
 		"GET " + requestsPath:           read(func() any { return RequestList{a.History.Slowest(slowestListed)} }),
 		"GET " + requestsPath + "/{id}": a.explain,
 		"GET " + replicasPath:           read(func() any { return ReplicaList{a.Fleet.Statuses()} }),
+		"POST " + purgePath:             a.purge,
 		"POST " + replicasPath:          a.add,
 		"GET " + oneReplica:             func(r *http.Request) (any, *openai.Error) { return aboutReplica(a.Fleet.StatusOf(r.PathValue("name"))) },
 		"PATCH " + oneReplica:           a.drain,

@@ -30,6 +30,9 @@ func (p *processes) Start(ctx context.Context, r *Replica) (err error) {
 	if r.Address, err = freeAddress(); err != nil {
 		return err
 	}
+	if err := r.makeSlotFolder(); err != nil {
+		return err
+	}
 	args, env := r.Command(r.Address)
 	cmd := exec.Command(args[0], args[1:]...)
 	cmd.Env, cmd.Stdout, cmd.Stderr = append(os.Environ(), env...), r.Log, r.Log
@@ -80,5 +83,6 @@ func (p *processes) Check(r *Replica) error {
 func (p *processes) Stop(ctx context.Context, r *Replica) error {
 	const grace = 5 * time.Second
 	defer p.endings.Delete(r.ID)
+	defer r.removeSlotFolder()
 	return child.Stop(ctx, r.ID, r.Handle, grace)
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/headway-gateway/headway/internal/dispatch"
 	"github.com/headway-gateway/headway/internal/fleet"
 	"github.com/headway-gateway/headway/internal/routes"
+	"github.com/headway-gateway/headway/internal/slots"
 	"github.com/headway-gateway/headway/internal/socket"
 	"github.com/headway-gateway/headway/internal/telemetry"
 	"github.com/headway-gateway/headway/internal/tracing"
@@ -45,6 +46,7 @@ type Options struct {
 	Tracer     func() *tracing.Tracer // it gives nil if tracing is off
 	Recorder   *telemetry.Recorder
 	Log        *slog.Logger
+	Slots      *slots.Keeper // may be nil
 	// PortableHangUps notices hang-ups as on systems without epoll, so that tests can cover that way too.
 	PortableHangUps bool
 }

@@ -1,0 +1,200 @@
+package slots
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/headway-gateway/headway/internal/engine"
+	"github.com/headway-gateway/headway/kvtier"
+	"github.com/headway-gateway/headway/router"
+)
+
+// askPatience bounds a request's wait for the engine to end a save, or to say which slots are busy. The engine
+// does one thing at a time, so the request would have waited for the same.
+const askPatience = 2 * time.Second
+
+// A Request is what the keeper needs to know of one.
+type Request struct {
+	Tenant string
+	Asked  time.Time
+	// Prefix is empty if nothing is to be restored or saved.
+	Prefix kvtier.Prefix
+	// Roams is set if the engine will not keep it to the slot that it is given.
+	Roams bool
+}
+
+// A Turn is one request's stay on a replica. A nil one stands for a replica whose slots are not saved.
+type Turn struct {
+	replica *replica
+	Request
+	owner string
+	bank  *bank // nil while the replica rests
+	slot  *slot // nil if the engine chooses
+	// alone is set if nothing else was about that could change its slot, and upsets is the bank's count from then.
+	alone  bool
+	upsets int
+
+	held     int // blocks, in the slot
+	restored match
+}
+
+// Arrive counts a request that is about to reach a replica. Leave must follow.
+func (k *Keeper) Arrive(id *router.Replica) *Turn {
+	r := k.replica(id)
+	if r == nil {
+		return nil
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.inFlight++
+	return &Turn{replica: r, bank: r.bank}
+}
+
+// Prepare finds the request a slot, and restores a file into it if that is worthwhile. The router has planned the
+// fetch, having been told of saved. No request fails here: whatever goes wrong, the engine computes the prompt.
+func (t *Turn) Prepare(ctx context.Context, q Request, fetch router.Fetch, saved router.Saved) Restore {
+	if t.bank == nil {
+		return Restore{}
+	}
+	t.Request, t.owner = q, ownerOf(q.Tenant)
+	t.Prefix = slices.Clone(q.Prefix)
+	store := t.replica.keeper.store.Load()
+	if t.bank.canSeat(q.Roams) {
+		t.seat(ctx, store, fetch.Restore)
+	}
+	if t.enter(ctx); t.slot == nil {
+		return Restore{}
+	}
+	if m := store.find(t.scope(), t.Prefix); t.wants(m, fetch, saved) {
+		return t.restore(ctx, store, m)
+	}
+	return Restore{}
+}
+
+func (t *Turn) scope() scope { return scope{t.owner, t.bank.kind} }
+
+// Slot returns the id_slot to send, if there is one.
+func (t *Turn) Slot() (int, bool) {
+	if t == nil || t.slot == nil {
+		return 0, false
+	}
+	return t.slot.id, true
+}
+
+func (t *Turn) seat(ctx context.Context, store *store, restoring bool) {
+	r, b := t.replica, t.bank
+	r.mu.Lock()
+	b.seating++
+	r.mu.Unlock()
+	err := b.vacancies.Acquire(ctx, 1)
+
+	// Only the engine knows where the requests are that were not seated here.
+	var known map[int]engine.Slot
+	if err == nil && len(b.slots) > 1 && r.hasStrangers(b) {
+		ctx, cancel := context.WithTimeout(ctx, askPatience)
+		defer cancel()
+		if known, err = r.engine.Slots(ctx); err != nil {
+			b.vacancies.Release(1)
+		}
+	}
+	supplied := 0
+	if restoring {
+		supplied = store.find(t.scope(), t.Prefix).blocks
+	}
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if b.seating--; err != nil {
+		return
+	} else if t.slot = b.choose(t.Prefix, supplied, func(s *slot) bool { return known[s.id].Busy }); t.slot == nil {
+		b.vacancies.Release(1)
+		return
+	}
+	t.slot.busy, t.held = true, common(t.slot.holds, t.Prefix)
+	b.busy++
+}
+
+// unseated counts this gateway's requests that are in slots of the engine's choosing.
+func (r *replica) unseated(b *bank) int { return r.inFlight - b.busy - b.seating }
+
+func (r *replica) hasStrangers(b *bank) bool {
+	mirrored := r.keeper.isShared() && r.keeper.statusOf(r.id).Mirrored > 0
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return mirrored || r.unseated(b) > 0
+}
+
+// enter waits for the saves that the request would spoil, and then writes off what it will overwrite.
+func (t *Turn) enter(ctx context.Context) {
+	r, b := t.replica, t.bank
+	var saves []<-chan struct{}
+	r.mu.Lock()
+	for _, s := range b.touchedBy(t.slot) {
+		if s.saving != nil {
+			saves = append(saves, s.saving)
+		}
+	}
+	r.mu.Unlock()
+	if len(saves) > 0 {
+		ctx, cancel := context.WithTimeout(ctx, askPatience)
+		defer cancel()
+		awaitAll(ctx, saves...)
+	}
+
+	r.mu.Lock()
+	var lost []kvtier.Prefix
+	for _, s := range b.touchedBy(t.slot) {
+		if s.unsaved = nil; s == t.slot || b.emptiesIdle {
+			lost, s.holds = append(lost, s.holds), nil
+		}
+	}
+	if t.slot == nil || b.emptiesIdle {
+		b.upsets++
+	}
+	if t.slot != nil {
+		t.slot.holds = t.Prefix
+		t.alone, t.upsets = r.unseated(b) == 0 && (b.busy == 1 || !b.emptiesIdle), b.upsets
+	}
+	r.mu.Unlock()
+	r.tellRouter(b, lost...)
+}
+
+// tellRouter corrects its index for prompts that a slot has lost.
+func (r *replica) tellRouter(b *bank, lost ...kvtier.Prefix) {
+	for _, prefix := range lost {
+		r.mu.Lock()
+		held := b.held(prefix)
+		r.mu.Unlock()
+		if held < len(prefix) {
+			r.keeper.Dispatcher.Update(func(_ time.Time, routes *router.Router) { routes.Locate(r.id, prefix, kvtier.Depths{kvtier.GPU: held}) })
+		}
+	}
+}
+
+// Leave frees the slot. If the answer was whole, it starts to save it.
+func (t *Turn) Leave(usage router.Usage, completed bool) {
+	if t == nil {
+		return
+	}
+	r, b, s := t.replica, t.bank, t.slot
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.inFlight--; s == nil {
+		return
+	}
+	s.busy, s.used = false, time.Now()
+	b.busy--
+	defer b.vacancies.Release(1)
+	if !completed || r.bank != b {
+		return
+	}
+	if b.learnPrefill(usage); !t.judgeRestore(usage) {
+		return
+	}
+	if len(t.Prefix) >= leastBlocks && usage.PromptTokens > 0 {
+		if s.unsaved = (&turnEnd{t.owner, t.Prefix, t.Asked, usage}); r.draining || r.lacks(b, s.unsaved) >= s.unsaved.tokens()/growthToSave {
+			r.startSave(b, s, false)
+		}
+	}
+}
