@@ -120,10 +120,10 @@ func checkChart(path string, traces []string) error {
 	return nil
 }
 
-func (o RoutingOptions) cells() (cells []*sweep.Cell, err error) {
+func (o RoutingOptions) workloads() (workloads []trace.Workload, err error) {
 	// A shorter run would end before a fleet near its peak has settled.
 	const perReplica, most = 1500, 50_000
-	workloads := []trace.Workload{trace.Generated(cmp.Or(o.Requests, min(perReplica*cmp.Or(max(o.Fleet.Replicas, 0), defaultReplicas), most)))}
+	workloads = []trace.Workload{trace.Generated(cmp.Or(o.Requests, min(perReplica*cmp.Or(max(o.Fleet.Replicas, 0), defaultReplicas), most)))}
 	if len(o.Traces) > 0 {
 		workloads = make([]trace.Workload, len(o.Traces))
 	}
@@ -135,6 +135,14 @@ func (o RoutingOptions) cells() (cells []*sweep.Cell, err error) {
 		for slices.ContainsFunc(workloads[:i], func(w trace.Workload) bool { return w.Name == workloads[i].Name }) {
 			workloads[i].Name += fmt.Sprintf(" (%d)", i+1)
 		}
+	}
+	return workloads, nil
+}
+
+func (o RoutingOptions) cells() (cells []*sweep.Cell, err error) {
+	workloads, err := o.workloads()
+	if err != nil {
+		return nil, err
 	}
 	kinds := oneOrAll(o.Fleet.Kind, sweep.Fleets)
 	if o.Fleet.Replicas == 1 {

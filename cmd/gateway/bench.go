@@ -27,7 +27,7 @@ func newBench() *cobra.Command {
 			return command.Help()
 		},
 	}
-	command.AddCommand(newBenchRouting(), newBenchTenants(), newBenchAutoscale(), newBenchSnapshot(), newBenchAdmission(), newBenchEngines())
+	command.AddCommand(newBenchRouting(), newBenchTiers(), newBenchTenants(), newBenchAutoscale(), newBenchSnapshot(), newBenchAdmission(), newBenchEngines())
 	return command
 }
 

@@ -27,6 +27,7 @@ type wiring struct {
 	// seesPrefill is for routers that hear of a first token even if the client does not stream.
 	seesPrefill bool
 	queueAbove  float64
+	local       bool // the engines leave the shared store out
 }
 
 type replica struct {
@@ -127,7 +128,8 @@ func (r *rule) route(f *sim.Flight) {
 		}
 	case events:
 		for _, replica := range r.replicas {
-			replica.hit = max(float64(replica.engine.Holds(f.Blocks)*simengine.BlockTokens), v.sharedWithFlights(replica))
+			depths := replica.engine.Depths(f.Blocks)
+			replica.hit = credit(max(float64(depths[kvtier.GPU]*simengine.BlockTokens), v.sharedWithFlights(replica)), depths)
 		}
 	}
 
@@ -150,6 +152,7 @@ func (r *rule) route(f *sim.Flight) {
 	if r.index == history {
 		chosen.cache.Release(r.sent.Record(chosen.cache, f.Blocks))
 	}
+	f.Local = r.local
 	r.world.Send(f, best)
 }
 

@@ -20,6 +20,8 @@ type Baseline struct {
 type Setting struct {
 	Name string
 	New  func(*sim.World) sim.Rule
+	// Local is set if it keeps engines from the shared store.
+	Local bool
 }
 
 // The names that reports refer to.
@@ -41,18 +43,18 @@ func All() []Baseline {
 			sticky(0.8, 18, pendingTokens, history), sticky(0.8, 18, pendingTokens, events), sticky(0.8, 2, pendingTokens, events),
 			sticky(0.4, 18, pendingTokens, events), sticky(0.4, 2, pendingTokens, events), sticky(0.4, 4, requests, events),
 		}},
-		{Name: "Dynamo", Settings: []Setting{dynamo(1, 0), dynamo(3, 0), dynamo(8, 0), dynamo(20, 0), dynamo(60, 0)}},
+		{Name: "Dynamo", Settings: []Setting{dynamo(1, 0, false), dynamo(3, 0, false), dynamo(8, 0, false), dynamo(20, 0, false), dynamo(60, 0, false)}},
 		{Name: "SGLang", Settings: []Setting{
 			cacheAware(0.3, 64, 1.5), cacheAware(0.5, 32, 1.1), cacheAware(0.3, 12, 1.1), cacheAware(0.3, 4, 1.1), cacheAware(0.1, 12, 1.1),
 		}},
 		{Name: LMetric, Settings: []Setting{setting("KV events", wiring{index: events, seesPrefill: true}, lmetric)}},
 		// By default Dynamo's queue opens only far past saturation. Turned down, it is late binding too.
-		{Name: "Dynamo, queue on", Settings: []Setting{dynamo(3, 1), dynamo(8, 1), dynamo(20, 1), dynamo(8, 8192)}},
+		{Name: "Dynamo, queue on", Settings: []Setting{dynamo(3, 1, false), dynamo(8, 1, false), dynamo(20, 1, false), dynamo(8, 8192, false)}},
 	}
 }
 
 func setting(name string, w wiring, cost func(*view, *replica) float64) Setting {
-	return Setting{name, func(world *sim.World) sim.Rule { return newRule(world, w, cost) }}
+	return Setting{name, func(world *sim.World) sim.Rule { return newRule(world, w, cost) }, w.local}
 }
 
 func roundRobin(_ *view, r *replica) float64 { return float64(r.served) }
@@ -101,18 +103,6 @@ func sticky(affinity, patience float64, load loadKind, index indexKind) Setting 
 			return r.requests()
 		}
 		return r.pending + v.uncached(r)
-	})
-}
-
-// dynamo weighs prefill against the blocks that a replica would hold. Unless queueAbove is zero, requests
-// wait, shortest first, while every replica has at least that many tokens to prefill.
-func dynamo(scale, queueAbove float64) Setting {
-	name := fmt.Sprintf("prefill weight %v", scale)
-	if queueAbove > 0 {
-		name += fmt.Sprintf(", queue from %v tokens", queueAbove)
-	}
-	return setting(name, wiring{index: events, seesPrefill: true, queueAbove: queueAbove}, func(v *view, r *replica) float64 {
-		return scale*(r.pending+v.uncached(r)) + r.active + v.unshared(r)
 	})
 }
 

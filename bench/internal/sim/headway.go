@@ -16,6 +16,7 @@ import (
 // Headway is the gateway's real dispatcher as a Rule, with the default configuration. It is told only
 // what the proxy would see: a prompt's bytes, a stream's first token, usage, and scraped metrics.
 type Headway struct {
+	Options
 	// Weights are the tenants', where they are not 1.
 	Weights map[string]int
 	// Elastic is set if the number of engines follows demand.
@@ -26,6 +27,12 @@ type Headway struct {
 	indexOf    map[*router.Replica]int
 	replicas   map[int]*router.Replica
 	releaseAt  float64
+}
+
+// Options say what engines with lower tiers can do for the gateway.
+type Options struct {
+	// Events tells it exactly where a prompt lies when that comes. NoLimits is for engines that load whatever they find.
+	Events, NoLimits bool
 }
 
 // A Passage is Headway's Flight.State.
@@ -43,7 +50,12 @@ var epoch = time.Unix(0, 0)
 
 // NewHeadway returns the rule, with the first replicas of the world's engines in use.
 func NewHeadway(w *World, policy router.Policy, replicas int) *Headway {
-	h := &Headway{world: w, indexOf: map[*router.Replica]int{}, replicas: map[int]*router.Replica{}}
+	return NewHeadwayWith(w, policy, replicas, Options{})
+}
+
+// NewHeadwayWith is NewHeadway with options.
+func NewHeadwayWith(w *World, policy router.Policy, replicas int, options Options) *Headway {
+	h := &Headway{Options: options, world: w, indexOf: map[*router.Replica]int{}, replicas: map[int]*router.Replica{}}
 	defaults := config.Default()
 	h.dispatcher = dispatch.New(h, dispatch.Options{
 		Router: router.Options{Policy: policy}, QueueLength: defaults.Limits.Queue, QueueTimeout: defaults.Timeouts.Queue,
@@ -65,7 +77,7 @@ func (h *Headway) Add(index int) {
 	h.dispatcher.Update(func(now time.Time, r *router.Router) {
 		replica = r.Add(strconv.Itoa(index))
 		h.indexOf[replica], h.replicas[index] = index, replica
-		r.SetOffer(replica, router.Offer{Models: []string{simengine.Model}, CacheTokens: engine.CacheTokens})
+		r.SetOffer(replica, h.offerFor(engine))
 		r.SetUp(now, replica, true)
 	})
 	interval := config.Default().Health.Interval
@@ -131,6 +143,9 @@ func (h *Headway) Submit(f *Flight) {
 		Streamed: f.Streamed,
 	}
 	p.Prefix, p.Elastic = prefixOf(f.Request, p.PromptBytes), h.Elastic
+	if h.Events {
+		h.locate(p)
+	}
 	if h.dispatcher.Submit(&p.Ticket) {
 		p.Ready()
 	}
@@ -154,6 +169,7 @@ func (p *Passage) Ready() {
 		return
 	}
 	p.Predicted, p.Waited, p.Prefix = p.Lease.PredictedTTFT().Seconds(), w.Now-p.flight.SentAt, nil
+	p.flight.Steering = p.rule.steering(p.Lease.Fetch())
 	w.Send(p.flight, p.rule.indexOf[p.Lease.Replica()])
 }
 

@@ -30,6 +30,7 @@ type Flight struct {
 	trace.Result
 	// Replica is the index of the engine that it was sent to.
 	Replica int
+	Steering
 	// State is the rule's own.
 	State any
 }
@@ -57,6 +58,7 @@ type World struct {
 	serial  uint64
 	open    int // conversations that have not ended
 	flights []*Flight
+	shared  *simengine.Store
 }
 
 // An Engine is a simulated engine, with the steps that it is in the middle of.
@@ -107,7 +109,10 @@ func (w *World) Stop() { w.open = 0 }
 
 // AddEngine returns the index of a new one.
 func (w *World) AddEngine(spec simengine.Spec) int {
-	w.Engines = append(w.Engines, &Engine{Engine: simengine.New(spec, w.Rand.Uint64())})
+	e := &Engine{Engine: simengine.New(spec, w.Rand.Uint64())}
+	if w.Engines = append(w.Engines, e); spec.Tiers != nil {
+		w.offload(e)
+	}
 	return len(w.Engines) - 1
 }
 
@@ -154,7 +159,10 @@ func (w *World) end(f *Flight) {
 // Send sends a request to an engine.
 func (w *World) Send(f *Flight, replica int) {
 	f.Replica = replica
-	r := &simengine.Request{Blocks: f.Blocks, Prompt: f.Request.Prompt, Output: f.Request.Output}
+	r := &simengine.Request{Blocks: f.Blocks, Prompt: f.Request.Prompt, Output: f.Request.Output, Limit: f.Limit, Limited: f.Limited, Local: f.Local}
+	if f.Peer != nil {
+		r.Peer = f.Peer.Engine
+	}
 	r.Event = func(first, last bool) {
 		w.At(w.Now+trip, func() {
 			if first {

@@ -7,6 +7,8 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sort"
+
+	"github.com/headway-gateway/headway/kvtier"
 )
 
 const (
@@ -30,6 +32,8 @@ type Spec struct {
 	Slowdown float64
 	// CacheTokens defaults to DefaultCacheTokens.
 	CacheTokens int
+	// Tiers is nil for an engine that caches only on its GPU.
+	Tiers *Tiers
 }
 
 // A Request is one generation.
@@ -39,6 +43,11 @@ type Request struct {
 	Prompt, Output int
 	// Event is called at the first token, and at the last, which may be the same call.
 	Event func(first, last bool)
+
+	// Limit is the most tokens to load, if Limited. Local leaves the shared store out, and Peer is one more source.
+	Limit          int
+	Limited, Local bool
+	Peer           *Engine
 
 	// Cached is how much of the prompt was found computed. It is set when prefill starts.
 	Cached int
@@ -53,10 +62,13 @@ func (r *Request) size() int { return (r.Prompt + r.Output + BlockTokens - 1) / 
 // An Engine is not safe for concurrent use.
 type Engine struct {
 	Spec
-	rng   *rand.Rand
-	cache *cache
+	rng    *rand.Rand
+	cache  *cache
+	stores [kvtier.Shared + 1]*Store
+	load   func(*Request, Load)
 
 	waiting    []*Request
+	loading    []*Request
 	prefilling []*Request
 	decoding   []*Request // soonest to finish last
 	context    int
@@ -98,8 +110,10 @@ func (e *Engine) Cancel(r *Request) {
 	}
 }
 
-// Idle reports whether there is nothing to do.
-func (e *Engine) Idle() bool { return len(e.waiting)+len(e.prefilling)+len(e.decoding) == 0 }
+// Idle reports whether there is nothing to compute until a request comes or has loaded.
+func (e *Engine) Idle() bool {
+	return len(e.prefilling)+len(e.decoding) == 0 && (len(e.waiting) == 0 || e.noRoom || len(e.loading) == maxRunning)
+}
 
 // StartStep schedules a forward pass and returns its seconds. Requests added after it wait for the next.
 // Unless one is added, the next repeats passes are so alike that they may be ended together.
@@ -122,19 +136,21 @@ func (e *Engine) StartStep() (seconds float64, repeats int) {
 	return e.Timing(step) * e.Slowdown * max(1+stepNoise*e.rng.NormFloat64(), 0.5), repeats
 }
 
-// admit takes the first waiting request, if there is room for its prompt and its whole answer.
+// admit takes waiting requests in turn, while there is room for a prompt and its whole answer, until one has nothing to load.
 func (e *Engine) admit() bool {
-	if len(e.waiting) == 0 || e.noRoom || len(e.prefilling)+len(e.decoding) == maxRunning {
-		return false
-	}
-	r := e.waiting[0]
-	held, ok := e.cache.admit(r.Blocks, r.size())
-	if e.noRoom = !ok; ok {
+	for len(e.waiting) > 0 && !e.noRoom && len(e.loading)+len(e.prefilling)+len(e.decoding) < maxRunning {
+		r := e.waiting[0]
+		held, ok := e.cache.admit(r.Blocks, r.size())
+		if e.noRoom = !ok; !ok {
+			break
+		}
 		r.held, r.Cached = held, min(len(held)*BlockTokens, r.Prompt-1)
-		r.computed = r.Cached
-		e.waiting, e.prefilling = e.waiting[1:], append(e.prefilling, r)
+		if r.computed, e.waiting = r.Cached, e.waiting[1:]; !e.beginLoad(r) {
+			e.prefilling = append(e.prefilling, r)
+			return true
+		}
 	}
-	return ok
+	return false
 }
 
 // EndSteps ends the pass, or up to its repeats, and calls the events that this brought.
@@ -151,6 +167,9 @@ func (e *Engine) EndSteps(count int) {
 	for len(e.prefilling) > 0 && e.prefilling[0].computed == e.prefilling[0].Prompt {
 		r := e.prefilling[0]
 		e.prefilling = e.prefilling[1:]
+		for _, store := range e.stores {
+			store.Put(r.Blocks)
+		}
 		r.lastStep = e.steps + r.Output - 1
 		e.context += r.Prompt + 1
 		e.generated++
@@ -186,7 +205,7 @@ type Metrics struct {
 // Metrics returns the current figures.
 func (e *Engine) Metrics() Metrics {
 	return Metrics{
-		Running: len(e.prefilling) + len(e.decoding), Waiting: len(e.waiting),
+		Running: len(e.prefilling) + len(e.decoding), Waiting: len(e.waiting) + len(e.loading),
 		KVUsage: float64(e.cache.held) / float64(e.cache.capacity), Generated: e.generated, Prefilled: e.prefilled,
 	}
 }

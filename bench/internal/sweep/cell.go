@@ -51,8 +51,9 @@ type Cell struct {
 	// Ran, if set, is called after each run.
 	Ran func()
 
-	runs    map[runKey]trace.Summary
-	stopped func() error // once it is not nil, nothing more is run
+	baselines []baseline.Baseline
+	runs      map[runKey]trace.Summary
+	stopped   func() error // once it is not nil, nothing more is run
 }
 
 // An entrant is a rule in one of its settings.

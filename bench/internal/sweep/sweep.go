@@ -64,7 +64,7 @@ var ErrNoPeak = errors.New("no load saturates the fleet with so few requests; us
 
 // Sweep finds the cell's peak, and compares all rules up to it.
 func (c *Cell) Sweep(ctx context.Context) (Result, error) {
-	c.stopped = ctx.Err
+	c.stopped, c.baselines = ctx.Err, baseline.All()
 	peak, err := c.findPeak()
 	if err = cmp.Or(ctx.Err(), err); err != nil {
 		return Result{}, err
@@ -74,7 +74,7 @@ func (c *Cell) Sweep(ctx context.Context) (Result, error) {
 	for _, share := range Shares {
 		level := Level{Share: share, Rows: []Row{{Rule: Ours, Summary: c.measure(entrant{Ours, ours}, share*peak, c.Seeds)}}}
 		atPeak = []entrant{{Ours, ours}}
-		for _, b := range baseline.All() {
+		for _, b := range c.baselines {
 			e := c.rank(entrants(b), share*peak, 2)[0]
 			level.Rows, atPeak = append(level.Rows, Row{b.Name, e.Name, c.measure(e, share*peak, c.Seeds)}), append(atPeak, e)
 		}
@@ -97,6 +97,13 @@ func entrants(b baseline.Baseline) (all []entrant) {
 	return all
 }
 
+func (c *Cell) rivals() (all []entrant) {
+	for _, b := range c.baselines {
+		all = append(all, entrants(b)...)
+	}
+	return all
+}
+
 // rank returns the best few entrants at a level, best first. One seed picks them, and all seeds order them.
 func (c *Cell) rank(all []entrant, level float64, few int) []entrant {
 	by := func(seeds int) func(a, b entrant) int {
@@ -111,20 +118,15 @@ func (c *Cell) rank(all []entrant, level float64, few int) []entrant {
 
 // findPeak gets near with one rule and one seed, and then searches with the best few settings of all.
 func (c *Cell) findPeak() (float64, error) {
-	var all, scout []entrant
-	for _, b := range baseline.All() {
-		if b.Name == baseline.LMetric {
-			scout = entrants(b)
-		}
-		all = append(all, entrants(b)...)
-	}
+	all := c.rivals()
+	scout := all[max(slices.IndexFunc(all, func(e entrant) bool { return e.rule == baseline.LMetric }), 0)]
 	pastPeak := func(e entrant, level float64, seeds int) bool {
 		const saturated = 30 // seconds; far past the peak, a quarter of the load is saturated too
 		ttft := c.measure(e, level, seeds).Mean
 		return ttft > saturated || ttft > peakFactor*c.measure(e, level/4, seeds).Mean
 	}
 	start := c.Workload.Typical * float64(len(c.Specs)) / 8
-	near, found := threshold(start, 1.5, coarse, func(level float64) bool { return pastPeak(scout[0], level, 1) })
+	near, found := threshold(start, 1.5, coarse, func(level float64) bool { return pastPeak(scout, level, 1) })
 	if !found {
 		return 0, ErrNoPeak
 	}
