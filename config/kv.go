@@ -14,7 +14,7 @@ type KV struct {
 	// Events and Replay are the ZeroMQ addresses of the engine's KV events.
 	Events string `yaml:"events"`
 	Replay string `yaml:"replay"`
-	// LMCache is the URL of LMCache's controller, and LMCacheInstance the replica's name there.
+	// LMCache is the URL of the replica's LMCache server. With LMCacheInstance, its name there, it is the controller's.
 	LMCache         string `yaml:"lmcache"`
 	LMCacheInstance string `yaml:"lmcacheInstance"`
 	// Slots is llama.cpp's --slot-save-path as the gateway sees it. Node is the URL of the role node on its host instead.
@@ -84,6 +84,6 @@ func (k KV) checkEach(check *checker, field string) {
 // checkTogether is for the settings as they hold for one replica.
 func (k KV) checkTogether(check *checker, field string) {
 	check.require(k.Replay == "" || k.Events != "", field, "has replay, which needs events")
-	check.require((k.LMCache == "") == (k.LMCacheInstance == ""), field, "needs both lmcache and lmcacheInstance, or neither")
+	check.require(k.LMCacheInstance == "" || k.LMCache != "", field, "has lmcacheInstance, which needs lmcache")
 	check.require(k.Slots == "" || k.Node == "", field, "has both slots and node, which are two ways to the same files")
 }

@@ -140,7 +140,9 @@ func (f *Fleet) rearrange(now time.Time, r *router.Router, ch change) (started [
 			delete(f.byName, name)
 			b.removed, f.retiring[name] = true, append(f.retiring[name], b)
 			b.remove()
-			r.Remove(b.replica)
+			if f.updateDraining(r, b); b.move == nil { // or else when its hand-over ends
+				r.Remove(b.replica)
+			}
 			f.Log.Info("replica removed", "replica", name)
 		}
 	}
@@ -173,11 +175,15 @@ func (f *Fleet) check(ch change) error {
 
 func (f *Fleet) adopt(now time.Time, r *router.Router, k contact) *watcher {
 	b := &Backend{name: k.link.Target.Name(), added: now, contact: k}
+	for _, earlier := range f.retiring[b.name] {
+		earlier.endMove(r)
+	}
 	b.replica = r.Add(b.name)
 	r.SetOffer(b.replica, b.offer(f.config))
 	r.Report(now, b.replica, k.metrics.Report)
 	r.SetUp(now, b.replica, k.problem == nil)
 	f.backends, f.byName[b.name] = append(f.backends, b), b
+	f.startMove(r, b, WarmUp)
 
 	w := &watcher{Fleet: f, backend: b, everUp: k.problem == nil}
 	w.ctx, b.remove = context.WithCancel(f.ctx)

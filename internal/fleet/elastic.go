@@ -93,6 +93,9 @@ func (f *Fleet) Report() dispatch.Report {
 		now := time.Now()
 		for _, b := range f.backends {
 			if s, before := b.replica.Status(), report.Replicas[b.name]; slices.Contains(scaled, b.pool) {
+				if b.move.is(HandOver) { // so that it is not stopped between two prompts
+					s.InFlight++
+				}
 				report.Replicas[b.name] = dispatch.Use{
 					Pool: b.pool, InFlight: before.InFlight + s.InFlight, Warmth: r.Warmth(now, b.replica), Serving: s.Up && !s.Draining && !b.removed,
 				}

@@ -57,6 +57,7 @@ type Fleet struct {
 	ctx      context.Context
 	stop     context.CancelFunc
 	watchers sync.WaitGroup
+	moves    sync.WaitGroup
 	// Each holds at most one signal.
 	rediscovered, changed chan struct{}
 
@@ -74,6 +75,7 @@ type Fleet struct {
 	found    *routes.Table            // the latest, or nil
 	members  map[string]routes.Member // of the latest, by address
 	stale    bool                     // the table lags behind the backends
+	mover    Mover                    // may be nil
 }
 
 // A Backend is a replica and what is known of it.
@@ -87,6 +89,9 @@ type Backend struct {
 	contact
 	pod              routes.Member // zero unless it has podPools
 	removed, drained bool
+	// leaving is set by either of those, and by a pod that terminates.
+	leaving bool
+	move    *Move // nil unless one is under way
 }
 
 // A membership is the pool that labels a backend, and all the discovered ones that it is in.
@@ -209,10 +214,11 @@ func (f *Fleet) latest(name string) *Backend {
 func (f *Fleet) retire(b *Backend) {
 	f.contactOf(b).link.close()
 	for sleep(f.ctx, dispatch.TickInterval) {
-		if f.routerStatus(b).InFlight > 0 {
+		f.mu.Lock()
+		if b.move != nil || f.routerStatus(b).InFlight > 0 {
+			f.mu.Unlock()
 			continue
 		}
-		f.mu.Lock()
 		isThis := func(other *Backend) bool { return other == b }
 		f.backends, f.stale = slices.DeleteFunc(f.backends, isThis), true
 		if f.retiring[b.name] = slices.DeleteFunc(f.retiring[b.name], isThis); len(f.retiring[b.name]) == 0 {

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -131,6 +132,7 @@ func (f *Fleet) listPods(all []listing, c *config.Config, pools []routes.Pool) [
 			if l := &all[i]; !listed || isInferencePool(l.pool) && !isInferencePool(pool.Name) { // only the file can give it a key
 				l.pool, l.target = pool.Name, upstream.Target{Host: name, HostPort: name, Key: strings.TrimSpace(poolNamed(c, pool.Name).Pods.Key)}
 			}
+			all[i].role = cmp.Or(all[i].role, m.Role)
 			all[i].podPools = append(all[i].podPools, pool.Name)
 		}
 	}
@@ -147,7 +149,8 @@ func (f *Fleet) updateDraining(r *router.Router, b *Backend) {
 	} else if slices.ContainsFunc(b.podPools, func(pool string) bool { return f.found.Pool(pool) != nil }) {
 		b.pod.Terminating = true
 	}
-	if draining := b.drained || len(b.podPools) > 0 && !takesRequests(b.pod); draining != b.replica.Status().Draining {
+	f.setLeaving(r, b, b.drained || b.removed || len(b.podPools) > 0 && b.pod.Terminating)
+	if draining := b.leaving || len(b.podPools) > 0 && !b.pod.Ready; draining != b.replica.Status().Draining {
 		r.SetDraining(b.replica, draining)
 		f.announce()
 	}

@@ -14,6 +14,7 @@ type State string
 // The states.
 const (
 	Ready    State = "ready"
+	Warming  State = "warming"
 	Down     State = "down"
 	Ejected  State = "ejected"
 	Draining State = "draining"
@@ -30,6 +31,9 @@ type Status struct {
 	State   State       `json:"state"`
 	Problem string      `json:"problem,omitempty"`
 	Hints   []string    `json:"hints,omitempty"`
+	// Role is "prefill" or "decode" if it plays one. Move tells of a warm-up or a hand-over that is under way.
+	Role string `json:"role,omitempty"`
+	Move string `json:"move,omitempty"`
 
 	Models        []string `json:"models"`
 	ContextTokens int      `json:"contextTokens,omitempty"`
@@ -40,6 +44,8 @@ type Status struct {
 	PeersInFlight   int      `json:"peersInFlight,omitempty"`
 	KVUsage         *float64 `json:"kvUsage,omitempty"`
 	PredictionError *float64 `json:"predictionError,omitempty"`
+	// LoadRates are the tokens a second that it has been seen to load, by source.
+	LoadRates map[string]float64 `json:"loadRates,omitempty"`
 
 	podPools []string
 }
@@ -131,7 +137,8 @@ func (f *Fleet) statusOf(b *Backend) Status {
 	}
 	s := Status{
 		Name: b.name, URL: b.link.Target.URL(), Pool: b.pool, Pod: b.pod.Pod, Engine: b.info.Kind, State: Ready,
-		Hints: engine.Hints(b.info, b.metrics), Models: append([]string{}, modelIDs(b.info.Models)...),
+		Hints: append(engine.Hints(b.info, b.metrics), f.kvHints(b)...), Role: roleNames[offer.Role], Move: b.move.String(),
+		LoadRates: live.LoadRates, Models: append([]string{}, modelIDs(b.info.Models)...),
 		ContextTokens: offer.ContextTokens, CacheTokens: offer.CacheTokens, Slots: offer.Slots,
 		InFlight: live.InFlight, PeersInFlight: live.Mirrored, podPools: b.podPools,
 	}
@@ -147,7 +154,7 @@ func (f *Fleet) statusOf(b *Backend) Status {
 	switch {
 	case live.Draining && !b.removed && !b.drained && !b.pod.Terminating:
 		s.State, s.Problem = Down, "its pod is not ready"
-	case b.removed || live.Draining && live.InFlight > 0:
+	case b.removed || live.Draining && (live.InFlight > 0 || b.move != nil):
 		s.State = Draining
 	case live.Draining:
 		s.State = Drained
@@ -157,6 +164,8 @@ func (f *Fleet) statusOf(b *Backend) Status {
 		s.State, s.Problem = Ejected, "it is frozen: it has requests, and nothing on it advances"
 	case live.Ejected:
 		s.State, s.Problem = Ejected, "requests keep failing on it"
+	case b.move.is(WarmUp):
+		s.State = Warming
 	}
 	if b.problem != nil {
 		s.Problem = b.problem.Error()

@@ -22,6 +22,8 @@ type Table struct {
 	// Routes is empty unless they have been Discovered.
 	Routes     *routes.Table
 	Discovered bool
+	// MustSplit is set if some replica cannot serve a request alone.
+	MustSplit bool
 	*Catalog
 
 	pools     map[string]*Catalog
@@ -42,6 +44,10 @@ type Endpoint struct {
 	// Pool is the one that labels it, and KV is filled in for it.
 	Pool string
 	KV   config.KV
+	// Models, Ranks and NIXL are as its engine tells them, and MustSplit as in its offer.
+	Models          []engine.Model
+	Ranks           int
+	NIXL, MustSplit bool
 }
 
 // In returns the catalog of a discovered pool, or the whole fleet's if the name is empty.
@@ -107,6 +113,13 @@ func (f *Fleet) follow(old *Table) {
 	}
 }
 
+func (f *Fleet) endpointOf(b *Backend) Endpoint {
+	return Endpoint{
+		Link: b.link, Engine: b.info.Kind, Address: b.address(), Added: b.added, Pool: b.pool, KV: b.kvIn(f.config),
+		Models: b.info.Models, Ranks: b.metrics.Ranks, NIXL: b.metrics.NIXL, MustSplit: b.mustSplit(),
+	}
+}
+
 func (f *Fleet) newTable() *Table {
 	f.stale = false
 	t := &Table{
@@ -121,13 +134,11 @@ func (f *Fleet) newTable() *Table {
 	var current []*Backend
 	members := map[string][]*Backend{}
 	for _, b := range f.backends {
-		t.endpoints[b.replica] = Endpoint{
-			Link: b.link, Engine: b.info.Kind, Address: b.address(), Added: b.added,
-			Pool: b.pool, KV: poolNamed(f.config, b.pool).KV.For(b.link.Target.HostPort, b.kv),
-		}
+		t.endpoints[b.replica] = f.endpointOf(b)
 		if b.removed {
 			continue
 		}
+		t.MustSplit = t.MustSplit || b.mustSplit()
 		t.named[b.name], current = b.replica, append(current, b)
 		t.addressed[b.address()] = append(t.addressed[b.address()], b.replica)
 		for _, pool := range b.podPools {

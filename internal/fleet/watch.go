@@ -87,7 +87,14 @@ func (w *watcher) probe() time.Duration {
 }
 
 func (w *watcher) setUp(up bool) {
-	w.Dispatcher.Update(func(now time.Time, r *router.Router) { r.SetUp(now, w.backend.replica, up) })
+	b := w.backend
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.Dispatcher.Update(func(now time.Time, r *router.Router) {
+		if r.SetUp(now, b.replica, up); up && !b.leaving {
+			w.startMove(r, b, WarmUp)
+		}
+	})
 	w.announce()
 }
 
@@ -116,15 +123,16 @@ func (w *watcher) scrape() time.Duration {
 	defer cancel()
 	metrics, err := last.link.client.Scrape(ctx)
 
+	defer w.publish()
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	resized := err == nil && metrics.CacheTokens != b.metrics.CacheTokens
+	changed := err == nil && traitsOf(metrics) != traitsOf(b.metrics)
 	if err == nil {
-		b.metrics = metrics
+		b.metrics, w.stale = metrics, w.stale || changed
 	}
 	busy := metrics.Report.Running > 0
 	w.Dispatcher.Update(func(now time.Time, r *router.Router) {
-		if resized {
+		if changed {
 			r.SetOffer(b.replica, b.offer(w.config))
 		}
 		r.Report(now, b.replica, metrics.Report) // after a failure it is empty: unknown beats stale
@@ -134,6 +142,12 @@ func (w *watcher) scrape() time.Duration {
 		return 15 * w.interval()
 	}
 	return ScrapePause(w.interval(), busy, len(w.backends))
+}
+
+// traitsOf leaves out the load, and so keeps what offers and the table depend on.
+func traitsOf(m engine.Metrics) engine.Metrics {
+	m.Report = router.Report{}
+	return m
 }
 
 // ScrapePause returns the time between readings of one replica's metrics, given the health interval.
@@ -159,7 +173,7 @@ func (w *watcher) tryFrozen() time.Duration {
 
 func (w *watcher) logChange() {
 	s := w.statusOf(w.backend)
-	if s.State == w.logged || s.State == Draining || s.State == Drained {
+	if s.State == w.logged || s.State == Warming || s.State == Draining || s.State == Drained {
 		return
 	}
 	log := w.Log.With("replica", s.Name)
@@ -188,7 +202,8 @@ func (w *watcher) logChange() {
 
 func (k *contact) offer(c *config.Config) router.Offer {
 	offer := router.Offer{
-		Standby: standbyGroup(c, k.pool), Pools: k.podPools, Features: k.info.Kind.Features(),
+		Standby: standbyGroup(c, k.pool), Pools: k.podPools, Features: k.info.Kind.Features() | k.kvFeatures(c),
+		Role: k.part(), Offloads: k.metrics.Offloads,
 		ContextTokens: k.info.SlotTokens, CacheTokens: k.metrics.CacheTokens, Slots: k.info.Slots,
 	}
 	for _, model := range k.info.Models {

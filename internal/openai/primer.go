@@ -25,7 +25,7 @@ func (r *Request) Primer(route *Route, edits Edits) []byte {
 }
 
 const (
-	oneToken       = `"max_tokens":1}`
+	oneToken         = `"max_tokens":1}`
 	oneResponseToken = `"max_output_tokens":1,"store":false}`
 )
 

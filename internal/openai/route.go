@@ -30,6 +30,8 @@ type Route struct {
 	// TakesSalt is set if both vLLM and SGLang honour cache_salt on it, or if it uses no prefix cache. SGLang
 	// honours it on chat, completions and responses only.
 	TakesSalt bool
+	// TakesRoom is set if SGLang can split its prefill from its decode.
+	TakesRoom bool
 }
 
 var (
@@ -41,9 +43,9 @@ var (
 // posts lists every path that is forwarded, besides those of stored responses. What is not here,
 // engines' control routes above all, cannot be reached.
 var posts = map[string]*Route{
-	"/v1/chat/completions":      {Name: "chat", UsesModel: true, Generates: true, UsageOnRequest: true, Continues: true, Templated: true, TakesSalt: true},
-	"/v1/completions":           {Name: "completions", UsesModel: true, Generates: true, UsageOnRequest: true, Continues: true, TakesSalt: true},
-	"/v1/responses":             {Name: "responses", UsesModel: true, Generates: true, TypedEvents: true, Stores: true, TakesSalt: true},
+	"/v1/chat/completions":      {Name: "chat", UsesModel: true, Generates: true, UsageOnRequest: true, Continues: true, Templated: true, TakesSalt: true, TakesRoom: true},
+	"/v1/completions":           {Name: "completions", UsesModel: true, Generates: true, UsageOnRequest: true, Continues: true, TakesSalt: true, TakesRoom: true},
+	"/v1/responses":             {Name: "responses", UsesModel: true, Generates: true, TypedEvents: true, Stores: true, TakesSalt: true, TakesRoom: true},
 	"/v1/messages":              {Name: "messages", UsesModel: true, Generates: true, TypedEvents: true},
 	"/v1/messages/count_tokens": {Name: "count_tokens", TakesSalt: true},
 	"/v1/embeddings":            {Name: "embeddings", UsesModel: true},

@@ -24,6 +24,9 @@ type failure struct {
 	tooLong bool
 	// status is set if the replica gave a whole answer. It is in scratch, for when no retry does better.
 	status int
+	// ofTransfer is set if the request may do without a split, a pull or a limit, or else without that prefiller.
+	ofTransfer bool
+	prefiller  *router.Replica
 }
 
 // An attempt is one try on one replica.
@@ -35,6 +38,9 @@ type attempt struct {
 	reply     *upstream.Reply
 	sentAt    time.Time
 	dropUsage bool
+	transfer  *transfer // nil unless the prompt comes from elsewhere
+	// traceparent is nil if tracing is off.
+	traceparent []byte
 	// atMostOnce is set for a call that leaves work running or state changed even if its answer is lost.
 	atMostOnce bool
 	// waitingFor names the timeout in force.
@@ -64,11 +70,15 @@ func (x *exchange) attempt(ctx context.Context) (failed *failure) {
 	}
 	a.takeSlot()
 	a.joinPrompt()
-	x.writeRequest(a.endpoint.Target, a.edits())
+	defer func() { failed = a.endTransfer(failed) }()
+	if failed := a.startTransfer(true); failed != nil {
+		return failed
+	}
+	a.writeRequest()
 
 	var err error
 	a.reply, err = a.endpoint.Conns.Do(a.ctx, upstream.Request{
-		Parts: x.parts, ConnectTimeout: x.config.Timeouts.Connect, Deadline: a.sentAt.Add(a.patience),
+		Parts: x.parts, ConnectTimeout: x.config.Timeouts.Connect, Deadline: time.Now().Add(a.patience),
 		AtMostOnce: a.atMostOnce || len(x.record.Attempts) > 1,
 	})
 	if err != nil {
@@ -101,12 +111,16 @@ func (a *attempt) edits() openai.Edits {
 	if a.answer.begun() {
 		edits.Continue = &a.answer.Transcript
 	}
+	if a.transfer != nil {
+		edits.Extra = a.transfer.extra
+	}
 	a.slotEdits(&edits)
 	return edits
 }
 
 func (a *attempt) noteStart() {
 	r := &a.record
+	a.traceparent = a.trace.Attempt()
 	if r.Replica = a.lease.Replica().Name(); !a.answer.begun() {
 		r.Predicted = a.sentAt.Sub(r.Arrived) + a.lease.PredictedTTFT()
 	}

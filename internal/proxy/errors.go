@@ -64,6 +64,9 @@ func (x *exchange) refusal(err error) *openai.Error {
 			"No replica had room for the request within %v (timeouts.queue).", x.config.Timeouts.Queue)
 	case errors.Is(err, router.ErrTooSlow):
 		return x.errTooSlow()
+	case x.couldBeSplit():
+		return openai.Errorf(http.StatusBadRequest, "cannot_split",
+			"The replicas that serve %q split prefill from decode, which takes one prompt and one answer, without echo, on chat, completions or responses.", t.Model)
 	case t.Among != nil:
 		return openai.Errorf(http.StatusServiceUnavailable, "no_replica", "No replica that can serve the request is up among those that the proxy allows.")
 	case t.Owner != nil:

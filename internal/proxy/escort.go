@@ -56,15 +56,10 @@ func (e *escort) run(ctx context.Context) *openai.Error {
 		return err
 	}
 	e.ticket.CanYield, e.ticket.Among = false, e.subset()
-	if err := e.acquire(ctx); err != nil {
+	if err := e.prepare(ctx); err != nil {
 		return err
 	}
-
-	e.attempt = e.newAttempt(ctx)
-	e.noteStart()
-	e.takeSlot()
-	e.joinPrompt()
-	failed := e.follow()
+	failed := e.endTransfer(e.follow())
 	if e.noteEnd(failed); failed == nil {
 		return nil
 	}
@@ -75,6 +70,28 @@ func (e *escort) run(ctx context.Context) *openai.Error {
 		return nil
 	}
 	return failed.err
+}
+
+// prepare gets a lease, and does what comes before the carrier is asked. Until then it can still try again.
+func (e *escort) prepare(ctx context.Context) *openai.Error {
+	for {
+		if err := e.acquire(ctx); err != nil {
+			return err
+		}
+		e.attempt = e.newAttempt(ctx)
+		e.noteStart()
+		e.takeSlot()
+		e.joinPrompt()
+		failed := e.startTransfer(false)
+		if failed == nil {
+			return nil
+		}
+		failed = e.endTransfer(failed)
+		e.noteEnd(failed)
+		if again, err := e.afterFailure(ctx, failed); !again {
+			return err
+		}
+	}
 }
 
 func (e *escort) readBody(ctx context.Context) *openai.Error {
@@ -152,8 +169,11 @@ func (e *escort) order() Order {
 	if o.Edited {
 		o.Set = append(o.Set, newField("Content-Length", strconv.Itoa(totalLength(o.Body))))
 	}
-	if e.trace != nil {
-		o.Set = append(o.Set, newField("Traceparent", string(e.trace.Attempt())))
+	if e.traceparent != nil {
+		o.Set = append(o.Set, newField("Traceparent", string(e.traceparent)))
+	}
+	if id := e.header.get(requestIDField); id != nil && e.transfer != nil {
+		o.Set = append(o.Set, newField(requestIDField, string(id)))
 	}
 	return o
 }
@@ -169,6 +189,8 @@ func (e *escort) addresses() []string {
 	for _, cost := range e.lease.Decision().Costs[1:] {
 		other := table.Endpoint(table.Owner(cost.Replica))
 		if len(addresses) > e.arrival.Fallbacks || other.Link == nil || other.Target.Prefix != chosen.Prefix {
+			continue
+		} else if other.MustSplit != e.endpoint.MustSplit || e.transfer != nil && other.Engine != e.endpoint.Engine {
 			continue
 		} else if e.leavesKey(e.endpoint) == e.leavesKey(other) && (e.leavesKey(other) || other.Target.Key == chosen.Key) {
 			addresses = append(addresses, other.Address)
@@ -201,8 +223,11 @@ func (e *escort) move(address string, ending router.Ending) bool {
 		if e.Dispatcher.Move(&e.ticket, ending, replica.Name()) {
 			e.noteEnd(failed)
 			e.noteFailure(failed)
+			sent := e.transfer
 			e.attempt, e.queued, e.moves = e.newAttempt(e.ctx), 0, e.moves+1
+			e.transfer = sent
 			e.noteStart()
+			e.noteStray()
 			return true
 		}
 	}

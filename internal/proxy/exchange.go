@@ -36,6 +36,7 @@ type exchange struct {
 	http1    http1Client
 	caller   caller
 	answer   *resumable // nil unless the answer may be continued
+	isReplay bool
 
 	ticket    dispatch.Ticket
 	ready     chan struct{}
@@ -206,6 +207,8 @@ func (x *exchange) afterFailure(ctx context.Context, failed *failure) (again boo
 	if failed == yielded {
 		x.Dispatcher.Requeue(&x.ticket)
 		return true, nil
+	} else if failed.ofTransfer {
+		return x.retryWithout(failed)
 	}
 	if x.Dispatcher.Retry(&x.ticket, failed.ending, failed.tooLong) || !failed.tooLong && x.detour(failed.err) {
 		return true, nil
@@ -270,6 +273,9 @@ func (x *exchange) finish(failure *openai.Error) {
 func (x *exchange) finishLease(usage router.Usage) {
 	if x.ticket.Caller != nil {
 		x.leaveSlot(usage, x.ending == router.Completed)
+		if x.isReplay {
+			usage.OutputTokens = 0 // which says nothing of answers' lengths
+		}
 		x.Dispatcher.Finish(&x.ticket, x.ending, usage)
 		x.ticket.Caller = nil
 	}

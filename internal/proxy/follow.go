@@ -41,6 +41,7 @@ func (e *escort) follow() *failure {
 	}
 	e.setReplyFields(nil, isEvents)
 	e.out.begin(reply.Status, e.scratch.reply.fields, isEvents)
+	e.keepPrompt(reply.Status)
 	e.releaseRequest()
 	if isEvents {
 		return e.followEvents(openai.Stream{DropUsage: dropUsage})
@@ -70,6 +71,9 @@ func (e *escort) followDocument(status int, refused *failure, isJSON bool) *fail
 		if err != nil {
 			return e.lost(err)
 		}
+		if e.transfer != nil && size == 0 && e.carrier.ended {
+			data = keepLength(data, e.restate(data, false))
+		}
 		_ = e.carrier.write(data) // a failure shows at the next piece
 		if len(first) < endBytes {
 			first = append(first, data[:min(len(data), endBytes-len(first))]...)
@@ -98,6 +102,14 @@ func (e *escort) followDocument(status int, refused *failure, isJSON bool) *fail
 			return nil
 		}
 	}
+}
+
+// keepLength is for a document whose length has been announced. One that would grow stays as it was.
+func keepLength(document, edited []byte) []byte {
+	if len(edited) > len(document) {
+		return document
+	}
+	return append(edited, bytes.Repeat([]byte(" "), len(document)-len(edited))...)
 }
 
 // breaksOff can judge a long document only by how it ends.
@@ -131,7 +143,7 @@ func (e *escort) followEvents(stream openai.Stream) *failure {
 		if token := stream.Tokens > 0 || stream.Finished; stream.Events > events && (token || !e.ticket.Streamed) && !e.flows(token) {
 			return e.lost(nil)
 		}
-		_ = e.carrier.write(ready) // a failure shows at the next piece
+		_ = e.carrier.write(e.restate(ready, true)) // a failure shows at the next piece
 		if now := time.Now(); stream.Tokens > tokens {
 			if e.caller.tokensSeen += stream.Tokens - tokens; tokens > 0 {
 				gaps.Observe(now.Sub(lastToken).Seconds())
@@ -173,7 +185,7 @@ func (e *escort) reported(stream *openai.Stream) *failure {
 // flows notes a sign of work, the first of which begins the answer. It reports false if the request has been given up.
 func (e *escort) flows(token bool) bool {
 	if !e.begun && e.ticket.Caller != nil {
-		if e.begun = true; !e.Dispatcher.Begin(&e.ticket, token && !e.strayed) {
+		if e.begun = true; !e.transfer.commitsToAnswer() || !e.Dispatcher.Begin(&e.ticket, token && !e.strayed) {
 			return false
 		} else if token {
 			e.noteFirstToken(time.Now())

@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/headway-gateway/headway/internal/openai"
 	"github.com/headway-gateway/headway/internal/upstream"
 )
 
@@ -79,6 +78,7 @@ var hopFields = []string{
 // SteeringFields make an engine's sidecar or a further proxy dial an address, so no client may send them.
 var SteeringFields = []string{
 	"X-Prefiller-Host-Port", "X-Kv-Cache-Source-Host-Port",
+	"X-Override-Bootstrap-Host", "X-Override-Bootstrap-Port", "X-Override-Bootstrap-Room",
 	"X-Gateway-Destination-Endpoint", "X-Gateway-Destination-Endpoint-Subset", "X-Gateway-Destination-Endpoint-Served",
 }
 
@@ -129,9 +129,15 @@ func totalLength(parts [][]byte) (length int) {
 	return length
 }
 
-// writeRequest lays the request for one backend out in x.parts.
-func (x *exchange) writeRequest(target upstream.Target, edits openai.Edits) {
-	head := append(x.head[:0], x.method...)
+// writeRequest lays the request for its replica out in parts.
+func (a *attempt) writeRequest() {
+	a.parts = a.request.Body(append(a.parts[:0], nil), a.edits())
+	a.head = a.appendHead(a.head[:0], a.endpoint.Target, totalLength(a.parts), a.traceparent)
+	a.parts[0] = a.head
+}
+
+func (x *exchange) appendHead(head []byte, target upstream.Target, bodyBytes int, traceparent []byte) []byte {
+	head = append(head, x.method...)
 	head = append(append(append(head, ' '), target.Prefix...), x.target...)
 	head = append(append(head, " HTTP/1.1\r\nHost: "...), target.Host...)
 
@@ -144,16 +150,13 @@ func (x *exchange) writeRequest(target upstream.Target, edits openai.Edits) {
 	if target.Key != "" {
 		head = append(append(head, "\r\nAuthorization: Bearer "...), target.Key...)
 	}
-	if x.trace != nil {
-		head = append(append(head, "\r\nTraceparent: "...), x.trace.Attempt()...)
+	if traceparent != nil {
+		head = append(append(head, "\r\nTraceparent: "...), traceparent...)
 	}
-
-	x.parts = x.request.Body(append(x.parts[:0], nil), edits)
 	if x.method == http.MethodPost {
-		head = strconv.AppendInt(append(head, "\r\nContent-Length: "...), int64(totalLength(x.parts)), 10)
+		head = strconv.AppendInt(append(head, "\r\nContent-Length: "...), int64(bodyBytes), 10)
 	}
-	x.head = append(head, "\r\nAccept-Encoding: identity\r\n\r\n"...)
-	x.parts[0] = x.head
+	return append(head, "\r\nAccept-Encoding: identity\r\n\r\n"...)
 }
 
 // setReplyFields copies a replica's fields into x.reply, since its connection may be reused before they are sent.

@@ -37,6 +37,7 @@ func (x *exchange) parse(ctx context.Context) (err *openai.Error) {
 		}
 	}
 	x.setTarget(q.Target)
+	q.Plain = x.isPlain()
 	x.describePrompt()
 	if x.record.Stream = x.request.Stream; x.route.Generates && x.Recorder.Tracing() {
 		x.record.PromptBytes, x.record.Prefix = q.PromptBytes, slices.Clone(x.hasher.Prefix())

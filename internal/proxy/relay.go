@@ -32,7 +32,7 @@ func (a *attempt) relay() *failure {
 	switch {
 	case isEvents:
 		return a.relayEvents()
-	case isJSON && !a.reply.Framed(): // only reading it to its end shows whether it was cut
+	case isJSON && (!a.reply.Framed() || a.transfer != nil): // only its end shows whether it was cut, or has usage to restate
 		return a.relayDocument(openai.MaxEventBytes, isJSON)
 	case isJSON || a.reply.Status >= http.StatusBadRequest || 0 <= a.reply.Length && a.reply.Length <= maxHeldBytes:
 		return a.relayDocument(maxHeldBytes, isJSON)
@@ -98,7 +98,8 @@ func (a *attempt) deliver(isJSON bool) *failure {
 	}
 	a.noteResponseID(document.ResponseID)
 	a.complete(a.reply.Status, document.Reply)
-	if !a.out.send(a.reply.Status, a.scratch.reply.fields, a.held) {
+	a.keepPrompt(a.reply.Status)
+	if !a.out.send(a.reply.Status, a.scratch.reply.fields, a.restate(a.held, false)) {
 		return notAStream
 	}
 	return nil
@@ -175,7 +176,8 @@ var (
 func (a *attempt) nextEvents(stream *openai.Stream) ([]byte, error) {
 	data, err := a.reply.Next()
 	if err == nil {
-		return stream.Feed(data)
+		ready, err := stream.Feed(data)
+		return a.restate(ready, true), err
 	} else if !errors.Is(err, io.EOF) {
 		return nil, err
 	}
@@ -184,7 +186,7 @@ func (a *attempt) nextEvents(stream *openai.Stream) ([]byte, error) {
 	if !whole && (a.route.Generates || !a.reply.Framed() || stream.Failed) {
 		return nil, errCutShort
 	}
-	return last, io.EOF
+	return a.restate(last, true), io.EOF
 }
 
 // openStream leaves no trace in the transcript of events that never went to the client.
@@ -245,6 +247,9 @@ func (a *attempt) failedAtOnce(stream *openai.Stream) *failure {
 
 // begin commits the request to this replica, and sends what was held back.
 func (a *attempt) begin(isEvents, token bool) *failure {
+	if !a.transfer.commitsToAnswer() {
+		return interrupted(errPrefillFailed)
+	}
 	a.interrupt.notify(nil)
 	if !a.Dispatcher.Begin(&a.ticket, token) {
 		return interrupted(a.interrupt.cause.Load())
@@ -260,6 +265,7 @@ func (a *attempt) begin(isEvents, token bool) *failure {
 	if !isEvents {
 		a.answer = nil
 	}
+	a.keepPrompt(a.reply.Status)
 	a.keepRequest()
 	if a.ticket.CanYield && !a.answer.canGoOn() {
 		a.Dispatcher.Stay(&a.ticket)
@@ -291,6 +297,7 @@ func (a *attempt) noteResponseID(id string) {
 // complete finishes the lease before the answer's last byte, so that the client's next request
 // meets a router that has learned from this one.
 func (a *attempt) complete(status int, reply openai.Reply) {
+	a.settlePrefill(&reply.Usage)
 	if a.route.UsesModel && status < http.StatusMultipleChoices {
 		if a.ending, a.record.Usage = router.Completed, reply.Usage; a.answer.begun() {
 			a.record.Usage = a.answer.Usage(reply.Usage)

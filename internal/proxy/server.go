@@ -15,18 +15,22 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	"github.com/valyala/fasthttp"
 	"golang.org/x/time/rate"
 
 	"github.com/headway-gateway/headway/config"
 	"github.com/headway-gateway/headway/internal/dispatch"
 	"github.com/headway-gateway/headway/internal/fleet"
+	"github.com/headway-gateway/headway/internal/kvevents"
+	"github.com/headway-gateway/headway/internal/lmcache"
 	"github.com/headway-gateway/headway/internal/routes"
 	"github.com/headway-gateway/headway/internal/slots"
 	"github.com/headway-gateway/headway/internal/socket"
 	"github.com/headway-gateway/headway/internal/telemetry"
 	"github.com/headway-gateway/headway/internal/tracing"
 	"github.com/headway-gateway/headway/internal/upstream"
+	"github.com/headway-gateway/headway/internal/warm"
 )
 
 const (
@@ -47,6 +51,9 @@ type Options struct {
 	Recorder   *telemetry.Recorder
 	Log        *slog.Logger
 	Slots      *slots.Keeper // may be nil
+	Warmer     *warm.Warmer
+	Events     *kvevents.Follower // may be nil
+	LMCache    *lmcache.Driver    // may be nil
 	// PortableHangUps notices hang-ups as on systems without epoll, so that tests can cover that way too.
 	PortableHangUps bool
 }
@@ -64,6 +71,7 @@ type Server struct {
 	reservations         reservations
 	decoders             chan struct{} // bounds the memory of decompression
 	warnings             *rate.Limiter
+	transfers            *prometheus.CounterVec
 
 	ctx      context.Context // ends when the drain's time is up
 	abort    context.CancelCauseFunc
@@ -85,9 +93,10 @@ func Start(listener net.Listener, certificate *tls.Certificate, options Options)
 	s := &Server{
 		Options: options, listener: listener, conns: map[*conn]struct{}{},
 		ports: map[int]net.Listener{}, services: map[netip.AddrPort]*upstream.Pool{},
-		slots:    make(chan struct{}, connectionLimit(options)),
-		decoders: make(chan struct{}, maxDecoders),
-		warnings: rate.NewLimiter(10, 100),
+		slots:     make(chan struct{}, connectionLimit(options)),
+		decoders:  make(chan struct{}, maxDecoders),
+		warnings:  rate.NewLimiter(10, 100),
+		transfers: countTransfers(options.Recorder.Registry),
 	}
 	s.Reconfigure(certificate)
 	if !s.PortableHangUps {

@@ -38,6 +38,8 @@ type Member struct {
 	// A member gets new requests only while it is Ready and not Terminating. A pod that is drained in order to be
 	// removed counts as Terminating.
 	Ready, Terminating bool
+	// Role is "prefill" or "decode" if its pod is labelled so.
+	Role string
 }
 
 // A Service is a port of a Kubernetes Service, or the pods of a pool that has another picker.

@@ -102,6 +102,11 @@ func PortsOf(pool *inference.InferencePool) (ports []int) {
 	return ports
 }
 
+// roleLabel is llm-d's. Its values for pods that do both halves give no role.
+const roleLabel = "llm-d.ai/role"
+
+var roles = map[string]string{"prefill": "prefill", "encode-prefill": "prefill", "decode": "decode"}
+
 func (b *builder) members(namespace string, selector labels.Selector, ports []int) (members []routes.Member) {
 	add(&b.plan.selectors, namespace, selector)
 	for _, pod := range b.pods[namespace] {
@@ -110,7 +115,10 @@ func (b *builder) members(namespace string, selector labels.Selector, ports []in
 		}
 		for _, port := range ports {
 			if address, ok := AddressOf(pod.Status.PodIP, port); ok {
-				members = append(members, routes.Member{Address: address, Pod: NameOf(pod).String(), Ready: isReady(pod), Terminating: pod.DeletionTimestamp != nil})
+				members = append(members, routes.Member{
+					Address: address, Pod: NameOf(pod).String(), Ready: isReady(pod), Terminating: pod.DeletionTimestamp != nil,
+					Role: roles[pod.Labels[roleLabel]],
+				})
 			}
 		}
 	}

@@ -1,0 +1,84 @@
+package fleet
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/engine"
+	"github.com/headway-gateway/headway/router"
+)
+
+var (
+	roles     = map[string]router.Role{"prefill": router.Prefill, "decode": router.Decode}
+	roleNames = map[router.Role]string{router.Prefill: "prefill", router.Decode: "decode"}
+)
+
+// part returns the role that it can play. SGLang's own word counts for more than a label, since its mode leaves no choice.
+func (k *contact) part() router.Role {
+	switch k.info.Kind {
+	case engine.VLLM:
+		return roles[k.role]
+	case engine.SGLang:
+		return roles[cmp.Or(k.info.Half, k.role)]
+	default:
+		return router.Both
+	}
+}
+
+func (k *contact) mustSplit() bool { return k.info.Kind == engine.SGLang && k.part() != router.Both }
+
+// kvIn returns its KV settings under a configuration.
+func (k *contact) kvIn(c *config.Config) config.KV {
+	kv := poolNamed(c, k.pool).KV.For(k.link.Target.HostPort, k.kv)
+	kv.BootstrapPort = cmp.Or(kv.BootstrapPort, k.info.BootstrapPort)
+	return kv
+}
+
+// kvFeatures returns what the gateway can have it do with its cache.
+func (k *contact) kvFeatures(c *config.Config) (features router.Features) {
+	pool := poolNamed(c, k.pool).KV
+	hasPeerPort, hasLMCache := cmp.Or(k.kv.PeerPort, pool.PeerPort) != 0, cmp.Or(k.kv.LMCache, pool.LMCache) != ""
+	if k.info.Kind == engine.VLLM && (hasPeerPort || hasLMCache) || k.info.Kind == engine.SGLang && hasLMCache {
+		features |= router.Pulling
+	}
+	if k.metrics.Limits {
+		features |= router.Limiting
+	}
+	if k.mustSplit() {
+		features |= router.MustSplit
+	}
+	return features
+}
+
+// kvHints names the settings that have no effect on it. The caller holds mu.
+func (f *Fleet) kvHints(b *Backend) (hints []string) {
+	kind, kv := b.info.Kind, b.kvIn(f.config)
+	hint := func(applies bool, format string, args ...any) {
+		if applies && kind != "" {
+			hints = append(hints, fmt.Sprintf(format, args...))
+		}
+	}
+	onlyFor := func(isSet bool, setting string, kinds ...engine.Kind) {
+		hint(isSet && !slices.Contains(kinds, kind), "%s has no effect on %s", setting, kind)
+	}
+	onlyFor(b.role != "", "its role", engine.VLLM, engine.SGLang)
+	onlyFor(kv.Events != "", "kv.events", engine.VLLM, engine.SGLang)
+	onlyFor(kv.LMCache != "", "kv.lmcache", engine.VLLM, engine.SGLang)
+	onlyFor(kv.Slots != "", "kv.slots", engine.LlamaCpp)
+	onlyFor(kv.Node != "", "kv.node", engine.LlamaCpp)
+	onlyFor(kv.PeerPort != 0, "kv.peerPort", engine.VLLM)
+	onlyFor(kv.BootstrapPort != 0, "kv.bootstrapPort", engine.SGLang)
+	hint(kind == engine.SGLang && b.role != "" && roles[b.role] != b.part(), "its role has no effect without --disaggregation-mode %s", b.role)
+	hint(kv.Warm > 0 && b.info.Locked, "it cannot be warmed without a key of its own, since clients' keys are not kept")
+
+	lacks := func(role router.Role) bool {
+		return !slices.ContainsFunc(f.backends, func(other *Backend) bool {
+			return !other.removed && other.info.Kind == kind && other.part() == role
+		})
+	}
+	hint(b.part() == router.Prefill && lacks(router.Decode), "it prefills for nobody: no %s has the role decode", kind)
+	hint(b.part() == router.Decode && b.mustSplit() && lacks(router.Prefill), "it can serve nothing: no %s has the role prefill", kind)
+	return hints
+}
