@@ -85,10 +85,13 @@ func (r *Router) Pool(target Target) string {
 // drawbacks ranks reasons to avoid a replica. None is final: lengths are estimates, so the longest
 // context gets to judge a prompt that seems to fit nowhere, and an ejected replica beats a refusal.
 func (p *Replica) drawbacks(size int, isRetry bool) int {
-	const failedRecently, forPrefill, ejected, frozen, perMissingToken = 1, 2, 4, 8, 16
+	const failedRecently, warming, forPrefill, ejected, frozen, perMissingToken = 1, 2, 4, 8, 16, 32
 	rank := 0
 	if p.failing && isRetry {
 		rank += failedRecently
+	}
+	if p.warming {
+		rank += warming
 	}
 	if p.offer.Role == Prefill {
 		rank += forPrefill

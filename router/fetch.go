@@ -11,6 +11,8 @@ import (
 // linkWeight prices a second for which a load keeps its link from others' loads.
 const linkWeight = 0.5
 
+const memoryWeight = 5
+
 // A source is where a replica gets tokens without computing them. The first four are the tiers.
 type source uint8
 
@@ -201,9 +203,10 @@ func (c *choice) fetchCost(p *Replica, f *fetch) float64 {
 func (c *choice) loadCost(p *Replica, f *fetch, planned plan) float64 {
 	cost := max(f.takes()-c.waitForPrefill(p, planned), 0) + linkWeight*f.loading()
 	if f.from == fromPrefiller {
-		cost += c.prefillerHarm
+		return cost + c.prefillerHarm
 	}
-	return cost
+	// All that time it keeps its part of the memory from others.
+	return cost + memoryWeight*p.pool.pressure()*f.takes()*c.tokens/p.memory()
 }
 
 // pressure is how many others are held up by each second of prefill, as in a queue that is busy that often.

@@ -61,6 +61,7 @@ type Replica struct {
 	offer    Offer
 	removed  bool
 	draining bool
+	warming  bool
 	pool     *pool
 	model    *predictor.Model
 	cache    *kvtier.Cache

@@ -151,15 +151,20 @@ func (r *Router) Remove(replica *Replica) {
 func (r *Router) SetOffer(replica *Replica, offer Offer) {
 	old := replica.offer
 	replica.offer = offer
-	if !slices.Equal(old.Models, offer.Models) || !slices.Equal(old.targets(), offer.targets()) || old.Standby != offer.Standby {
+	if !slices.Equal(old.Models, offer.Models) || !slices.Equal(old.targets(), offer.targets()) || old.Standby != offer.Standby || old.Role != offer.Role {
 		r.regroup()
 	}
-	replica.pool.tiered = replica.pool.tiered || offer.Role != Both
 }
 
 // SetDraining keeps new requests from the replica, or lets them back. What is known of it stays.
 func (r *Router) SetDraining(replica *Replica, draining bool) {
 	replica.draining = draining
+	replica.changes++
+}
+
+// SetWarming keeps requests from the replica as long as another can take them, or ends that.
+func (r *Router) SetWarming(replica *Replica, warming bool) {
+	replica.warming = warming
 	replica.changes++
 }
 
