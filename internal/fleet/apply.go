@@ -109,6 +109,9 @@ func (f *Fleet) commit(ch change) error {
 		for _, b := range f.byName {
 			f.updateDraining(r, b)
 		}
+		for _, w := range started {
+			f.warmUp(r, w.backend)
+		}
 		old = f.table.Swap(f.newTable())
 	})
 	f.watchers.Add(len(started))
@@ -183,7 +186,6 @@ func (f *Fleet) adopt(now time.Time, r *router.Router, k contact) *watcher {
 	r.Report(now, b.replica, k.metrics.Report)
 	r.SetUp(now, b.replica, k.problem == nil)
 	f.backends, f.byName[b.name] = append(f.backends, b), b
-	f.startMove(r, b, WarmUp)
 
 	w := &watcher{Fleet: f, backend: b, everUp: k.problem == nil}
 	w.ctx, b.remove = context.WithCancel(f.ctx)

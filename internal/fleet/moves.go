@@ -102,6 +102,13 @@ func (b *Backend) endMove(r *router.Router) {
 	}
 }
 
+// warmUp is for a replica that may just have come up. The caller holds mu.
+func (f *Fleet) warmUp(r *router.Router, b *Backend) {
+	if !b.leaving {
+		f.startMove(r, b, WarmUp)
+	}
+}
+
 // setLeaving starts a hand-over, or calls it off. The caller holds mu.
 func (f *Fleet) setLeaving(r *router.Router, b *Backend, leaving bool) {
 	if leaving == b.leaving {

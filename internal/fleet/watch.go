@@ -91,8 +91,8 @@ func (w *watcher) setUp(up bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.Dispatcher.Update(func(now time.Time, r *router.Router) {
-		if r.SetUp(now, b.replica, up); up && !b.leaving {
-			w.startMove(r, b, WarmUp)
+		if r.SetUp(now, b.replica, up); up {
+			w.warmUp(r, b)
 		}
 	})
 	w.announce()

@@ -156,6 +156,10 @@ func (s *Prompts) forget(matches func(*entry) bool) (count int) {
 	return count
 }
 
+func (s *Prompts) expire(now time.Time) {
+	s.forget(func(e *entry) bool { return now.Sub(e.keptAt) > keepFor })
+}
+
 // hottest lists them, the most worthwhile first.
 func (s *Prompts) hottest(onlyReused bool) (list []*Prompt) {
 	s.mu.Lock()

@@ -98,9 +98,8 @@ func (w *Warmer) Sweep(now time.Time) {
 			continue
 		}
 		s.resize(int(table.Config.Pools[at].KV.Warm))
-		s.forget(func(e *entry) bool {
-			return now.Sub(e.keptAt) > keepFor || e.Tenant != "" && table.Tenants.Named(e.Tenant) == nil
-		})
+		s.expire(now)
+		s.forget(func(e *entry) bool { return e.Tenant != "" && table.Tenants.Named(e.Tenant) == nil })
 	}
 }
 
