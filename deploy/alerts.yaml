@@ -179,6 +179,14 @@ groups:
           summary: Work that has quota on {{ $labels.instance }} cannot get nodes.
           description: gateway status says which priorities failed, and why. Add one to the ComputeClass, or raise the cloud's quota.
 
+      - alert: HeadwayKVEventsDown
+        expr: headway_kv_events_connected == 0
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: Gateway {{ $labels.instance }} gets no KV events from {{ $labels.replica }}.
+          description: Its tiers are inferred meanwhile. Compare kv.events with the engine's --kv-events-config.
+
       - alert: HeadwayNoLeader
         expr: sum by (job) (headway_leader) == 0 and max by (job) (headway_peer_gateways) > 0
         for: 5m

@@ -11,6 +11,8 @@ import (
 // linkWeight prices a second for which a load keeps its link from others' loads.
 const linkWeight = 0.5
 
+// memoryWeight prices a second for which a load would keep all of a replica's memory, against one of prefill. With
+// less, slow loads fill the memory of a busy pool, which makes it busier and loading look better still.
 const memoryWeight = 5
 
 // A source is where a replica gets tokens without computing them. The first four are the tiers.

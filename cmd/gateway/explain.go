@@ -103,14 +103,18 @@ func showCosts(p *page, d router.Decision) {
 		p.line("Too little had been learned to predict by, so the cost is tokens to prefill times the batch, at a nominal rate.")
 		p.line("REPLICA\tIN FLIGHT\tCACHED\tCOST\t= TOKENS x BATCH\tCURIOSITY")
 	} else {
-		p.line("REPLICA\tIN FLIGHT\tCACHED\tCOST, s\t= WAIT\tPREFILL\tOVERHEAD\tDECODE\tSTALL\tRECOMPUTE\tEVICTION\tCURIOSITY")
+		p.line("REPLICA\tIN FLIGHT\tCACHED\tCOST, s\t= WAIT\tLOAD\tPREFILL\tOVERHEAD\tDECODE\tSTALL\tRECOMPUTE\tEVICTION\tCURIOSITY")
 	}
 	for _, c := range d.Costs {
+		cached := fmt.Sprint(c.CachedTokens)
+		if c.From != "" {
+			cached += " (" + c.From + ")"
+		}
 		if d.Costs[0].TokensTimesBatch > 0 {
-			p.line("%s\t%d\t%d\t%.3f\t%.3f\t%.3f", c.Replica, c.InFlight, c.CachedTokens, c.Total, c.TokensTimesBatch, c.Curiosity)
+			p.line("%s\t%d\t%s\t%.3f\t%.3f\t%.3f", c.Replica, c.InFlight, cached, c.Total, c.TokensTimesBatch, c.Curiosity)
 		} else {
-			p.line("%s\t%d\t%d\t%.3f\t%.3f\t%.3f\t%.3f\t%.3f\t%.3f\t%.3f\t%.3f\t%.3f", c.Replica, c.InFlight, c.CachedTokens,
-				c.Total, c.Wait, c.Prefill, c.Overhead, c.Decode, c.Stall, c.Recompute, c.Eviction, c.Curiosity)
+			p.line("%s\t%d\t%s\t%.3f\t%.3f\t%.3f\t%.3f\t%.3f\t%.3f\t%.3f\t%.3f\t%.3f\t%.3f", c.Replica, c.InFlight, cached,
+				c.Total, c.Wait, c.Load, c.Prefill, c.Overhead, c.Decode, c.Stall, c.Recompute, c.Eviction, c.Curiosity)
 		}
 	}
 }

@@ -65,6 +65,7 @@ func showStatus(p *page, s admin.Status) {
 	for _, pool := range s.Scaling {
 		showScaling(p, pool)
 	}
+	showTiers(p, s)
 	if s.Snapshots != nil {
 		showSnapshots(p, *s.Snapshots)
 	}

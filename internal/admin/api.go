@@ -13,6 +13,7 @@ import (
 	"github.com/headway-gateway/headway/internal/fleet"
 	"github.com/headway-gateway/headway/internal/kube"
 	"github.com/headway-gateway/headway/internal/kube/provision"
+	"github.com/headway-gateway/headway/internal/kvevents"
 	"github.com/headway-gateway/headway/internal/openai"
 	"github.com/headway-gateway/headway/internal/redis"
 	"github.com/headway-gateway/headway/internal/slots"
@@ -83,6 +84,9 @@ type Status struct {
 	Capacity  *capacity.Status `json:"capacity,omitempty"`
 	// Slots is there if llama.cpp's are saved.
 	Slots *slots.Status `json:"slots,omitempty"`
+	// Events is there if engines' KV events are followed.
+	Events         *kvevents.Status `json:"kvEvents,omitempty"`
+	LMCacheProblem string           `json:"lmcacheProblem,omitempty"`
 	// Nodes is there on the leader, where it admits a cluster's workloads.
 	Nodes *provision.Report `json:"nodes,omitempty"`
 	// Gateways is there if Redis is configured.

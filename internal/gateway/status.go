@@ -49,14 +49,15 @@ func (g *Gateway) status() admin.Status {
 			s.Kubernetes.Notes = append(s.Kubernetes.Notes, g.webhook.Problem())
 		}
 	}
+	s.Events, s.LMCacheProblem = g.events.Status(), g.lmcache.Problem()
 	g.describeSlots(&s)
 	return s
 }
 
 // unready says why the gateway should get no requests, if there is a reason.
 func (g *Gateway) unready() string {
-	// An ejected replica counts: it still gets requests when there is no other.
-	canServe := func(s fleet.Status) bool { return s.State == fleet.Ready || s.State == fleet.Ejected }
+	// An ejected or warming replica counts: it still gets requests when there is no other.
+	canServe := func(s fleet.Status) bool { return s.State == fleet.Ready || s.State == fleet.Ejected || s.State == fleet.Warming }
 	switch {
 	case g.draining.Load():
 		return "draining"

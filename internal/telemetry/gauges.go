@@ -61,6 +61,7 @@ func (r *Recorder) Watch(read func() Vitals) {
 	add("replica_state", "1 for the state that the replica is in, 0 for the others.", "pool", "replica", "state")
 	add("replica_in_flight_requests", "Requests that this gateway has on the replica.", "pool", "replica")
 	add("replica_kv_usage_ratio", "Share of KV memory in use. Absent if the engine does not report it.", "pool", "replica")
+	add("replica_load_tokens_per_second", "How fast the replica has been seen to load KV cache from a source.", "pool", "replica", "source")
 	add("pool_wanted_replicas", "How many replicas the pool should have.", "pool")
 	add("pool_ready_replicas", "How many of a scaled pool's replicas serve.", "pool")
 	add("pool_starting_replicas", "How many are on their way.", "pool")
@@ -115,12 +116,15 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 	gauge("envoy_config_rejected", oneIf(v.EnvoyRejected))
 
 	for _, s := range v.Replicas {
-		for _, state := range []fleet.State{fleet.Ready, fleet.Down, fleet.Ejected, fleet.Draining, fleet.Drained} {
+		for _, state := range []fleet.State{fleet.Ready, fleet.Warming, fleet.Down, fleet.Ejected, fleet.Draining, fleet.Drained} {
 			gauge("replica_state", oneIf(state == s.State), s.Pool, s.Name, string(state))
 		}
 		gauge("replica_in_flight_requests", float64(s.InFlight), s.Pool, s.Name)
 		if s.KVUsage != nil {
 			gauge("replica_kv_usage_ratio", *s.KVUsage, s.Pool, s.Name)
+		}
+		for source, rate := range s.LoadRates {
+			gauge("replica_load_tokens_per_second", rate, s.Pool, s.Name, source)
 		}
 	}
 	for _, s := range v.Scaling {

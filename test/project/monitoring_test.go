@@ -100,6 +100,7 @@ func labelsOf(series string) []string {
 	}
 	recorder := telemetry.NewRecorder()
 	recorder.Watch(nil)
+	recorder.WatchEvents(nil, nil)
 	described := recorder.Declared()
 	for suffix, more := range map[string][]string{"": nil, "_sum": nil, "_count": nil, "_bucket": {"le"}} {
 		name, cut := strings.CutSuffix(series, suffix)
