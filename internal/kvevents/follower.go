@@ -67,6 +67,8 @@ type replica struct {
 	ctx     context.Context
 	stop    context.CancelFunc
 	hasNews atomic.Bool
+	// reported is how many tokens each tier had when the router was last told.
+	reported atomic.Pointer[[tiers]int]
 	joinQueue
 
 	mu     sync.Mutex
@@ -128,6 +130,7 @@ func (f *Follower) start(handle *router.Replica, source Source) *replica {
 	}
 	r := &replica{Source: source, handle: handle, ledger: newLedger(source.Model, ranks), links: make([]link, ranks)}
 	r.ledger.salted, r.ledger.clearsRAM = source.Salted, source.Engine == engine.SGLang
+	r.reported.Store(new([tiers]int))
 	r.turns = make(chan struct{}, maxTokenizingEach)
 	r.ctx, r.stop = context.WithCancel(f.ctx)
 	for rank := range ranks {

@@ -124,8 +124,7 @@ func (g *group) repeats(e *event) bool {
 // a lower tier may repeat a block and leave out its salt.
 func (l *ledger) name(g *group, e *event) bool {
 	switch parent := g.blocks[e.parent]; {
-	case g.blocks[e.hashes[0]].named() && g.blocks[e.hashes[len(e.hashes)-1]].named() && e.blockSize >= smallBlock:
-	case e.hasParent && parent.named():
+	case e.hasParent && parent.named(), g.blocks[e.hashes[0]].named():
 		l.nameFrom(g, e, parent.chain)
 	case !e.hasParent && (e.showsSalt || !l.salted):
 		l.nameFrom(g, e, newChain(l.model, e.adapter, e.salt))
@@ -234,4 +233,16 @@ func (l *ledger) holds(m mark) bool {
 	return slices.ContainsFunc(l.ranks, func(groups []*group) bool {
 		return len(groups) > 0 && groups[0].holders[m] != [tiers]uint16{}
 	})
+}
+
+// tokens returns how much each tier holds, to the nearest mark.
+func (l *ledger) tokens() (held [tiers]int) {
+	for _, groups := range l.ranks {
+		for tier := range held {
+			if len(groups) > 0 {
+				held[tier] += groups[0].marks[tier] * markTokens
+			}
+		}
+	}
+	return held
 }

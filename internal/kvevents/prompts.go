@@ -70,8 +70,8 @@ func (t *promptTable) add(p *prompt) mark {
 	for i, m := range p.marks {
 		last, known := t.byMark[m]
 		blocks := min(last.blocks, sharedBlocks)
-		if i >= shared { // between forks, bytes are taken to be spread evenly over the tokens
-			blocks = sharedBlocks + (len(p.prefix)-sharedBlocks)*(i+1-shared)/(len(p.marks)-shared)
+		if i >= shared-1 { // between forks, bytes are taken to be spread evenly over the tokens
+			blocks = sharedBlocks + (len(p.prefix)-sharedBlocks)*(i+1-shared)/max(len(p.marks)-shared, 1)
 		}
 		if t.byMark[m] = (owner{p, blocks}); !known {
 			continue

@@ -97,7 +97,8 @@ func (f *Follower) keepReporting() {
 }
 
 func (f *Follower) report(r *replica) {
-	stale, changed := r.takeNews()
+	stale, changed, held := r.takeNews()
+	defer r.reported.Store(&held)
 	var all []sighting
 	for p := range f.prompts.owners(changed) {
 		r.mu.Lock()
@@ -125,7 +126,7 @@ func (f *Follower) report(r *replica) {
 	}
 }
 
-func (r *replica) takeNews() (stale [kvtier.Shared]bool, changed map[mark]struct{}) {
+func (r *replica) takeNews() (stale [kvtier.Shared]bool, changed map[mark]struct{}, held [tiers]int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if slices.Contains(r.stale[:], true) {
@@ -133,5 +134,5 @@ func (r *replica) takeNews() (stale [kvtier.Shared]bool, changed map[mark]struct
 	}
 	stale, changed = r.stale, r.ledger.changed
 	r.stale, r.ledger.changed = [kvtier.Shared]bool{}, map[mark]struct{}{}
-	return stale, changed
+	return stale, changed, r.ledger.tokens()
 }

@@ -77,17 +77,13 @@ func (r *replica) status() ReplicaStatus {
 	if r.joinProblem != nil {
 		s.Problem = "cannot tokenize: " + r.joinProblem.Error()
 	}
-	for rank, link := range r.links {
+	for _, link := range r.links {
 		if s.Connected = s.Connected && link.up; link.problem != nil {
 			s.Problem = link.problem.Error()
 		}
-		var marks [tiers]int
-		if groups := r.ledger.ranks[rank]; len(groups) > 0 {
-			marks = groups[0].marks
-		}
-		for tier, n := range marks {
-			s.Tokens[kvtier.Tier(tier).String()] += n * markTokens
-		}
+	}
+	for tier, tokens := range r.reported.Load() {
+		s.Tokens[kvtier.Tier(tier).String()] = tokens
 	}
 	return s
 }
