@@ -41,10 +41,12 @@ func (p *tiers) closeTiers() {
 
 // tier returns nil for one that it is not known to have.
 func (p *Replica) tier(t kvtier.Tier) *kvtier.Cache {
-	if t > kvtier.GPU && p.ram == nil {
+	if t == kvtier.GPU {
+		return p.cache
+	} else if p.ram == nil {
 		return nil
 	}
-	return [...]*kvtier.Cache{p.cache, p.ram, p.disk, p.pool.shared}[t]
+	return [...]*kvtier.Cache{kvtier.RAM: p.ram, kvtier.Disk: p.disk, kvtier.Shared: p.pool.shared}[t]
 }
 
 // Locate takes an engine's own word on how much of a prompt it holds. Few engines speak of every tier, so a lower one is
