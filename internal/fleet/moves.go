@@ -79,6 +79,7 @@ func (f *Fleet) startMove(r *router.Router, b *Backend, kind MoveKind) {
 	var ctx context.Context
 	ctx, m.cancel = context.WithCancel(f.ctx)
 	b.move = m
+	r.SetWarming(b.replica, kind == WarmUp)
 	f.moves.Go(func() {
 		f.publish() // it waits for the table that has the replica
 		mover.Move(ctx, m)
@@ -97,7 +98,7 @@ func (b *Backend) endMove(r *router.Router) {
 	}
 	b.move.cancel()
 	b.move = nil
-	if b.removed {
+	if r.SetWarming(b.replica, false); b.removed {
 		r.Remove(b.replica)
 	}
 }

@@ -71,7 +71,7 @@ func (e *escort) followDocument(status int, refused *failure, isJSON bool) *fail
 		if err != nil {
 			return e.lost(err)
 		}
-		if e.transfer != nil && size == 0 && e.carrier.ended {
+		if e.transfer != nil && size == 0 && json.Valid(data) {
 			data = keepLength(data, e.restate(data, false))
 		}
 		_ = e.carrier.write(data) // a failure shows at the next piece

@@ -45,7 +45,7 @@ func (s *Server) Replay(ctx context.Context, p *warm.Prompt, to *router.Replica)
 	if err := x.parseKept(p); err != nil {
 		return err
 	}
-	x.ticket.Owner, x.ticket.Caller = to, x
+	x.ticket.Owner, x.ticket.CanYield, x.ticket.Caller = to, to == nil, x // one that is being warmed has nobody to yield to
 	return x.replay(ctx)
 }
 
@@ -87,7 +87,7 @@ func (x *exchange) parseKept(p *warm.Prompt) error {
 			return fmt.Errorf("the cache of the tenant %q is now kept apart", p.Tenant)
 		}
 	}
-	t.Target, t.Priority, t.CanYield, t.Plain = p.Target, math.MinInt32, true, x.isPlain()
+	t.Target, t.Priority, t.Plain = p.Target, math.MinInt32, x.isPlain()
 	x.describePrompt()
 	return nil
 }

@@ -29,6 +29,8 @@ const (
 var (
 	errTimeUp   = errors.New("its time is up")
 	errAlone    = errors.New("no other replica serves")
+	errNoTaker  = errors.New("no replica can take its prompts")
+	errDropped  = errors.New("the prompt is no longer kept")
 	errWaitedOn = errors.New("requests wait")
 )
 
@@ -82,42 +84,48 @@ func (w *Warmer) awaitNeed(ctx context.Context, m *fleet.Move) error {
 }
 
 func (w *Warmer) send(ctx context.Context, m *fleet.Move, prompts *Prompts) error {
+	room, failures := roomOf(m), 0
+	for _, p := range prompts.hottest(m.Kind == fleet.WarmUp) {
+		if ctx.Err() != nil || room.prompts == 0 {
+			break
+		} else if p = prompts.latest(p); p == nil || !serves(m.Offer, p.Model) {
+			continue
+		}
+		// Looking only now shows what requests, and other gateways' replays, have brought about meanwhile.
+		blocks := w.gain(m, p.Prefix)
+		if blocks < minBlocks || blocks > room.blocks {
+			continue
+		}
+		switch err := w.replay(ctx, m, prompts, p); {
+		case ctx.Err() != nil || errors.Is(err, errDropped):
+		case errors.Is(err, router.ErrNoReplica):
+			return errNoTaker
+		case err != nil:
+			w.replays.WithLabelValues(string(m.Kind), "failed").Inc()
+			if failures++; failures == maxFailures {
+				return err
+			}
+		default:
+			w.replays.WithLabelValues(string(m.Kind), "ok").Inc()
+			m.Sent.Add(1)
+			room.prompts, room.blocks = room.prompts-1, room.blocks-blocks
+		}
+	}
+	return context.Cause(ctx)
+}
+
+// replay waits for room outside the queue, where it would count as a request that waits.
+func (w *Warmer) replay(ctx context.Context, m *fleet.Move, prompts *Prompts, p *Prompt) error {
 	var to *router.Replica
 	if m.Kind == fleet.WarmUp {
 		to = m.Replica
 	}
-	room, failures := roomOf(m), 0
-	for _, p := range prompts.hottest(m.Kind == fleet.WarmUp) {
-		for ctx.Err() == nil && room.prompts > 0 {
-			// Looking just now shows what requests, and other gateways' replays, have brought about meanwhile.
-			if p = prompts.latest(p); p == nil || !serves(m.Offer, p.Model) {
-				break
-			}
-			blocks := w.gain(m, p.Prefix)
-			if blocks < minBlocks || blocks > room.blocks {
-				break
-			}
-			switch err := w.Replay(ctx, p, to); {
-			case ctx.Err() != nil:
-			case errors.Is(err, router.ErrBusy):
-				pause(ctx)
-				continue
-			case errors.Is(err, router.ErrNoReplica):
-				return errAlone
-			case err != nil:
-				w.replays.WithLabelValues(string(m.Kind), "failed").Inc()
-				if failures++; failures == maxFailures {
-					return err
-				}
-			default:
-				w.replays.WithLabelValues(string(m.Kind), "ok").Inc()
-				m.Sent.Add(1)
-				room.prompts, room.blocks = room.prompts-1, room.blocks-blocks
-			}
-			break
+	for ; p != nil; p = prompts.latest(p) {
+		if err := w.Replay(ctx, p, to); !errors.Is(err, router.ErrBusy) || !pause(ctx) {
+			return err
 		}
 	}
-	return context.Cause(ctx)
+	return errDropped
 }
 
 // gain returns how many blocks of the prefix a replay would add to a new replica, or save from a leaving one.

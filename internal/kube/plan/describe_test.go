@@ -40,7 +40,8 @@ func describeTable(table *routes.Table) (lines []string) {
 	for _, pool := range table.Pools {
 		say("pool %s%s", pool.Name, when(len(pool.Objectives) > 0, fmt.Sprint(" with objectives ", pool.Objectives)))
 		for _, m := range pool.Members {
-			say("pool %s has %s of %s%s%s", pool.Name, m.Address, m.Pod, when(!m.Ready, ", unready"), when(m.Terminating, ", terminating"))
+			say("pool %s has %s of %s%s%s%s", pool.Name, m.Address, m.Pod,
+				when(!m.Ready, ", unready"), when(m.Terminating, ", terminating"), when(m.Role != "", ", to "+m.Role))
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(table.Services)) {
