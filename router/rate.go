@@ -34,7 +34,7 @@ func (r *rate) learn(now, tokens, seconds float64) {
 }
 
 func (p *Replica) learnRate(now float64, from source, tokens, seconds float64) {
-	if from > fromGPU && seconds > 0 && tokens > 0 { // which no NaN is
+	if from > fromGPU && seconds > 0 && tokens > 0 {
 		p.loads[from].learn(now, tokens, seconds)
 		p.pool.loads[from].learn(now, tokens, seconds)
 	}
