@@ -184,9 +184,7 @@ func (f *Fleet) adopt(now time.Time, r *router.Router, k contact) *watcher {
 	b.replica = r.Add(b.name)
 	r.SetOffer(b.replica, b.offer(f.config))
 	r.Report(now, b.replica, k.metrics.Report)
-	if k.problem == nil {
-		r.SetUp(now, b.replica, true)
-	}
+	r.SetUp(now, b.replica, k.problem == nil)
 	f.backends, f.byName[b.name] = append(f.backends, b), b
 
 	w := &watcher{Fleet: f, backend: b, everUp: k.problem == nil}

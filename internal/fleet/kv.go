@@ -32,14 +32,21 @@ func (k *contact) mustSplit() bool { return k.info.Kind == engine.SGLang && k.pa
 // kvIn returns its KV settings under a configuration.
 func (k *contact) kvIn(c *config.Config) config.KV {
 	kv := poolNamed(c, k.pool).KV.For(k.link.Target.HostPort, k.kv)
-	kv.BootstrapPort = cmp.Or(kv.BootstrapPort, k.info.BootstrapPort)
+	kv.BootstrapPort, kv.PeerPort = cmp.Or(kv.BootstrapPort, k.info.BootstrapPort), k.peerPort(c)
 	return kv
+}
+
+// peerPort is zero for an engine of several ranks: each has a port of its own, and it does not say which has a prompt.
+func (k *contact) peerPort(c *config.Config) int {
+	if k.metrics.Ranks > 1 {
+		return 0
+	}
+	return cmp.Or(k.kv.PeerPort, poolNamed(c, k.pool).KV.PeerPort)
 }
 
 // kvFeatures returns what the gateway can have it do with its cache.
 func (k *contact) kvFeatures(c *config.Config) (features router.Features) {
-	pool := poolNamed(c, k.pool).KV
-	hasPeerPort, hasLMCache := cmp.Or(k.kv.PeerPort, pool.PeerPort) != 0, cmp.Or(k.kv.LMCache, pool.LMCache) != ""
+	hasPeerPort, hasLMCache := k.peerPort(c) != 0, cmp.Or(k.kv.LMCache, poolNamed(c, k.pool).KV.LMCache) != ""
 	if k.info.Kind == engine.VLLM && (hasPeerPort || hasLMCache) || k.info.Kind == engine.SGLang && hasLMCache {
 		features |= router.Pulling
 	}
@@ -54,7 +61,7 @@ func (k *contact) kvFeatures(c *config.Config) (features router.Features) {
 
 // kvHints names the settings that have no effect on it. The caller holds mu.
 func (f *Fleet) kvHints(b *Backend) (hints []string) {
-	kind, kv := b.info.Kind, b.kvIn(f.config)
+	kind, kv := b.info.Kind, poolNamed(f.config, b.pool).KV.For(b.link.Target.HostPort, b.kv)
 	hint := func(applies bool, format string, args ...any) {
 		if applies && kind != "" {
 			hints = append(hints, fmt.Sprintf(format, args...))
@@ -70,6 +77,7 @@ func (f *Fleet) kvHints(b *Backend) (hints []string) {
 	onlyFor(kv.Node != "", "kv.node", engine.LlamaCpp)
 	onlyFor(kv.PeerPort != 0, "kv.peerPort", engine.VLLM)
 	onlyFor(kv.BootstrapPort != 0, "kv.bootstrapPort", engine.SGLang)
+	hint(kv.PeerPort != 0 && b.metrics.Ranks > 1, "kv.peerPort has no effect with several data-parallel ranks behind one address")
 	hint(kind == engine.SGLang && b.role != "" && roles[b.role] != b.part(), "its role has no effect without --disaggregation-mode %s", b.role)
 	hint(kv.Warm > 0 && b.info.Locked, "it cannot be warmed without a key of its own, since clients' keys are not kept")
 

@@ -36,14 +36,14 @@ func asIs(body string) string { return body }
 func TestASplitRequestIsAnsweredByTheDecoderWithThePrefillersCachedTokens(t *testing.T) {
 	eachProtocol(t, allProtocols, func(t *testing.T, protocol string, h *halves) {
 		const key = "Bearer key-of-the-tenant"
-		for _, front := range []string{"own", "envoy"} {
+		for _, front := range []string{"own", "duplex", "buffered"} {
 			for i, shape := range []func(string) string{asIs, askingUsage, streamed} {
 				// A gateway that had learned how fast mocks are would no longer split.
 				g := h.setup().with(withEnvoy).with(func(s *setup) {
 					s.Tenants = []config.Tenant{{Name: "a", Keys: []string{key[len("Bearer "):]}, IsolateCache: true}}
 				}).start(t)
-				if front == "envoy" {
-					g.behind(carrier{})
+				if c, found := map[string]carrier{"duplex": {}, "buffered": {modes: bufferedModes}}[front]; found {
+					g.behind(c)
 				}
 				r := g.ok(shape(h.worthSplitting(g, "Authorization", key)), "Authorization", key)
 				g.awaitMetric(1, "kv_transfers_total", protocol, `"ok"`)

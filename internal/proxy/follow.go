@@ -35,7 +35,7 @@ func (e *escort) follow() *failure {
 
 	isEvents := holdsEvents(&reply.Head)
 	for _, f := range reply.Fields {
-		if isCORS(f) || isEvents && f.Is("Content-Length") {
+		if isCORS(f) || (isEvents || e.mayRestate()) && f.Is("Content-Length") {
 			e.carrier.removed = append(e.carrier.removed, string(f.Name))
 		}
 	}
@@ -63,18 +63,23 @@ func (e *escort) awaitHead(fallbacks []string) (Reply, error) {
 	}
 }
 
-// followDocument passes each piece on as it is.
+// followDocument passes each piece on as it is, unless the usage may have to be restated.
 func (e *escort) followDocument(status int, refused *failure, isJSON bool) *failure {
-	var first, last []byte
+	var first, last, gathered []byte
+	gathers := isJSON && e.mayRestate()
 	for size := 0; ; e.carrier.flush() {
 		data, err := e.carrier.next(e.ctx)
 		if err != nil {
 			return e.lost(err)
 		}
-		if e.transfer != nil && size == 0 && json.Valid(data) {
-			data = keepLength(data, e.restate(data, false))
+		// A failure to write shows at the next piece.
+		if !gathers {
+			_ = e.carrier.write(data)
+		} else if gathered = append(gathered, data...); e.carrier.ended {
+			_ = e.carrier.write(e.restate(gathered, false))
+		} else if gathers = len(gathered) <= maxHeldBytes; !gathers {
+			_ = e.carrier.write(gathered)
 		}
-		_ = e.carrier.write(data) // a failure shows at the next piece
 		if len(first) < endBytes {
 			first = append(first, data[:min(len(data), endBytes-len(first))]...)
 			e.noteOwner(openai.ScanReply(first).ResponseID)
@@ -102,14 +107,6 @@ func (e *escort) followDocument(status int, refused *failure, isJSON bool) *fail
 			return nil
 		}
 	}
-}
-
-// keepLength is for a document whose length has been announced. One that would grow stays as it was.
-func keepLength(document, edited []byte) []byte {
-	if len(edited) > len(document) {
-		return document
-	}
-	return append(edited, bytes.Repeat([]byte(" "), len(document)-len(edited))...)
 }
 
 // breaksOff can judge a long document only by how it ends.

@@ -32,7 +32,7 @@ func (a *attempt) relay() *failure {
 	switch {
 	case isEvents:
 		return a.relayEvents()
-	case isJSON && (!a.reply.Framed() || a.transfer != nil): // only its end shows whether it was cut, or has usage to restate
+	case isJSON && (!a.reply.Framed() || a.mayRestate()): // only its end shows whether it was cut, or has usage to restate
 		return a.relayDocument(openai.MaxEventBytes, isJSON)
 	case isJSON || a.reply.Status >= http.StatusBadRequest || 0 <= a.reply.Length && a.reply.Length <= maxHeldBytes:
 		return a.relayDocument(maxHeldBytes, isJSON)

@@ -22,8 +22,8 @@ const (
 	lateBy = 250 * time.Millisecond
 )
 
-// split does the handshake of the prefiller's engine. A handshake that runs beside the decoder's request can fail only
-// by cancelling that, so one that need not is done in sequence if the request cannot be retried.
+// split does the handshake of the prefiller's engine. If the decoder's request could not be made again, it is put off
+// until the prefiller has answered, wherever the engine allows that.
 func (a *attempt) split(prefiller *router.Replica, fetch router.Fetch, canRetry bool) *failure {
 	t, p := a.transfer, &prefill{replica: prefiller, endpoint: a.Table().Endpoint(prefiller), patience: a.patience}
 	t.prefill = p
@@ -86,6 +86,12 @@ func (a *attempt) prefillBeside(body []byte) *failure {
 	x, t, p, ctx := a.exchange, a.transfer, a.transfer.prefill, a.ctx
 	request := a.requestFor(p, body)
 	p.start(ctx, func(ctx context.Context) {
+		defer func() {
+			if panicked := recover(); panicked != nil {
+				x.logPanic(x.record.ID, panicked)
+				t.cancel(errInternal)
+			}
+		}()
 		if p.call(ctx, request); p.failed == nil {
 			x.Dispatcher.Prefilled(&x.ticket, router.Completed, p.usage)
 			return
@@ -134,10 +140,15 @@ func (a *attempt) reportPrefill() {
 	a.noteTransfer(a.transfer.kind, p.failed.err)
 }
 
-// cachedAtMost returns how many tokens of a split request nobody has computed anew. vLLM's decoder may count all
-// that it has fetched, where SGLang's gives the prefiller's count by itself.
+// mayRestate is set for vLLM's decoder, which may count all that it has fetched as cached. SGLang's gives the
+// prefiller's count by itself.
+func (a *attempt) mayRestate() bool {
+	return a.transfer != nil && a.transfer.prefill != nil && !a.endpoint.MustSplit
+}
+
+// cachedAtMost returns how many tokens of a split request nobody has computed anew.
 func (a *attempt) cachedAtMost() (tokens int, known bool) {
-	if a.transfer == nil || a.transfer.prefill == nil || a.endpoint.MustSplit {
+	if !a.mayRestate() {
 		return 0, false
 	}
 	_ = a.endPrefill(lateBy) // the decoder has done without it
@@ -147,7 +158,7 @@ func (a *attempt) cachedAtMost() (tokens int, known bool) {
 
 // restate corrects the cached tokens in a document, or in whole events.
 func (a *attempt) restate(text []byte, isEvents bool) []byte {
-	if a.transfer == nil || !openai.MentionsCached(text) {
+	if !a.mayRestate() || !openai.MentionsCached(text) {
 		return text
 	} else if most, known := a.cachedAtMost(); known {
 		return openai.CapCached(text, isEvents, most)

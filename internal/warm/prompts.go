@@ -23,6 +23,8 @@ const (
 	firstGuess = 0.25
 	// minBlocks leaves out prompts that take less time to compute than a request takes to make.
 	minBlocks = 4
+	// maxListed bounds what one move looks up in the router.
+	maxListed = 10_000
 	// The bookkeeping for a prompt, and for each of its blocks, counts toward the budget.
 	entryBytes, blockBytes = 320, 48
 )
@@ -144,30 +146,42 @@ func (s *Prompts) resize(budget int) {
 }
 
 // forget drops those that match, and returns how many.
-func (s *Prompts) forget(matches func(*entry) bool) (count int) {
+func (s *Prompts) forget(matches func(*entry) bool) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, e := range slices.Clone(s.byWorth) {
+	var found []*entry
+	for _, e := range s.byWorth {
 		if matches(e) {
-			s.drop(e)
-			count++
+			found = append(found, e)
 		}
 	}
-	return count
+	for _, e := range found {
+		s.drop(e)
+	}
+	return len(found)
 }
 
 func (s *Prompts) expire(now time.Time) {
 	s.forget(func(e *entry) bool { return now.Sub(e.keptAt) > keepFor })
 }
 
-// hottest lists them, the most worthwhile first.
+// hottest lists the most worthwhile, in that order. It sorts outside the lock, which requests take too.
 func (s *Prompts) hottest(onlyReused bool) (list []*Prompt) {
+	type ranked struct {
+		*Prompt
+		worth float64
+	}
+	var all []ranked
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, e := range slices.SortedFunc(slices.Values(s.byWorth), func(a, b *entry) int { return cmp.Compare(b.worth, a.worth) }) {
+	for _, e := range s.byWorth {
 		if e.reused || !onlyReused {
-			list = append(list, e.Prompt)
+			all = append(all, ranked{e.Prompt, e.worth})
 		}
+	}
+	s.mu.Unlock()
+	slices.SortFunc(all, func(a, b ranked) int { return cmp.Compare(b.worth, a.worth) })
+	for _, r := range all[:min(len(all), maxListed)] {
+		list = append(list, r.Prompt)
 	}
 	return list
 }
