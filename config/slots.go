@@ -1,10 +1,9 @@
 package config
 
 import (
-	"cmp"
 	"fmt"
-	"net/url"
 	"path/filepath"
+	"slices"
 	"time"
 )
 
@@ -52,14 +51,9 @@ func defaultNode() Node { return Node{Listen: "127.0.0.1:9191"} }
 func (c *Config) checkSlots(k *checker) {
 	saves := false
 	for i, pool := range c.Pools {
-		field := fmt.Sprintf("pools[%d]", i)
-		saves = checkSlotPlace(k, field+".kv", pool.KV) || saves
-		k.require(pool.KV.Slots+pool.KV.Node == "" || len(pool.Launch.Sandbox.Files) == 0, field+".kv",
+		saves = saves || pool.KV.savesSlots() || slices.ContainsFunc(pool.Backends, func(b Backend) bool { return b.KV.savesSlots() })
+		k.require(!pool.KV.savesSlots() || len(pool.Launch.Sandbox.Files) == 0, fmt.Sprintf("pools[%d].kv", i),
 			"cannot save slots from a sandbox, which can write to no folder outside it; drop slots and node, or launch.sandbox")
-		for j, backend := range pool.Backends {
-			field := fmt.Sprintf("%s.backends[%d].kv", field, j)
-			saves = checkSlotPlace(k, field, KV{Slots: cmp.Or(backend.KV.Slots, pool.KV.Slots), Node: cmp.Or(backend.KV.Node, pool.KV.Node)}) || saves
-		}
 	}
 	s := c.KVStore
 	k.require(saves || s == defaultKVStore() || c.Role == "node", "kvStore", "needs a pool or a backend with kv.slots or kv.node")
@@ -73,13 +67,7 @@ func (c *Config) checkSlots(k *checker) {
 	c.checkNode(k)
 }
 
-func checkSlotPlace(k *checker, field string, kv KV) (saves bool) {
-	k.require(kv.Slots == "" || kv.Node == "", field, "takes slots or node, not both")
-	u, err := url.Parse(kv.For("localhost:1", KV{}).Node)
-	k.require(kv.Node == "" || err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Host != "" && u.User == nil && u.RawQuery == "",
-		field+".node", "must look like http://{host}:9191")
-	return kv.Slots+kv.Node != ""
-}
+func (k KV) savesSlots() bool { return k.Slots != "" || k.Node != "" }
 
 func (c *Config) checkNode(k *checker) {
 	s := c.Node

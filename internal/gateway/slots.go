@@ -48,9 +48,11 @@ func (g *Gateway) administerSlots(api *admin.API) {
 // purge takes no name for all tenants, and for requests without one.
 func (g *Gateway) purge(ctx context.Context, tenant string) (purged admin.Purged, err error) {
 	if tenant != "" {
+		purged.Prompts = g.warmer.Forget(tenant)
 		purged.Files, err = g.slots.Purge(ctx, tenant)
 		return purged, err
 	}
+	purged.Prompts = g.warmer.ForgetAll()
 	purged.Files, err = g.slots.PurgeAll(ctx)
 	return purged, err
 }

@@ -85,17 +85,33 @@ func (c client) Put(ctx context.Context, name string, size int64, write func(io.
 	from, to := io.Pipe()
 	written := make(chan error, 1)
 	go func() {
-		err := write(to)
+		// A checksum fails only at the end. Without its last byte, the node keeps nothing of the file.
+		most := &allButLast{to: to, passes: size - 1}
+		err := write(most)
+		if err == nil {
+			_, err = to.Write(most.last)
+		}
 		_ = to.CloseWithError(err) // it never fails
 		written <- err
 	}()
 	_, err := readReply(c.call(ctx, http.MethodPut, slotsPath+name, from, size))
 	_ = from.Close() // nor does this
-	unwritten := <-written
-	if err == nil && unwritten != nil { // a checksum fails only after the last byte
-		_ = c.Remove(ctx, name) // or else the node's sweep does
+	return cmp.Or(err, <-written)
+}
+
+type allButLast struct {
+	to     io.Writer
+	passes int64
+	last   []byte
+}
+
+func (w *allButLast) Write(p []byte) (int, error) {
+	n := max(min(int64(len(p)), w.passes), 0)
+	if _, err := w.to.Write(p[:n]); err != nil {
+		return 0, err
 	}
-	return cmp.Or(err, unwritten)
+	w.passes, w.last = w.passes-n, append(w.last, p[n:]...)
+	return len(p), nil
 }
 
 func (c client) Open(ctx context.Context, name string) (io.ReadCloser, error) {

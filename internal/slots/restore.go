@@ -1,6 +1,7 @@
 package slots
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -69,11 +70,10 @@ func (t *Turn) wants(m match, fetch router.Fetch, saved router.Saved) bool {
 
 func (t *Turn) restore(ctx context.Context, store *store, m match) Restore {
 	began, k := time.Now(), t.replica.keeper
-	name := newPassingName()
-	defer t.replica.removeLater(name)
-	from, err := t.stage(ctx, store, m, name)
+	name, from, err := t.stage(ctx, store, m)
 	if err == nil {
 		err = t.load(ctx, name)
+		t.replica.removeLater(name)
 	}
 	outcome := Restore{from.id, time.Since(began), err == nil}
 	if err != nil {
@@ -92,20 +92,22 @@ func (t *Turn) restore(ctx context.Context, store *store, m match) Restore {
 	return outcome
 }
 
-// stage puts the file in the engine's folder, and returns the tier that it came from.
-func (t *Turn) stage(ctx context.Context, store *store, m match, name string) (*tier, error) {
+// stage puts the file in the engine's folder, and returns its name there and the tier that it came from.
+func (t *Turn) stage(ctx context.Context, store *store, m match) (string, *tier, error) {
 	r := t.replica
 	ctx, cancel := context.WithTimeoutCause(ctx, min(max(m.saves()/2, leastPatience), mostPatience), errTooSlow)
 	defer cancel()
 	// A download goes on if the request gives up on it, and serves all who wait for the same file.
 	if store.noteUse(m.file); m.tier.id == kvtier.Shared {
 		if download := store.bringNearer(m); download != nil && outcomeOf(ctx, download) != nil && ctx.Err() != nil {
-			return m.tier, context.Cause(ctx)
+			return "", m.tier, context.Cause(ctx)
 		}
 	}
+	var name string
 	var from *tier
 	err := r.keeper.within(ctx, func() (err error) {
 		from, err = store.deliver(ctx, m.file, func(contents func(io.Writer) error) error {
+			name = newPassingName() // a node may still be clearing up after the last try
 			return r.host.Put(ctx, name, m.Bytes, contents)
 		})
 		if err != nil && !isFromSource(err) && ctx.Err() == nil {
@@ -113,12 +115,13 @@ func (t *Turn) stage(ctx context.Context, store *store, m match, name string) (*
 		}
 		return err
 	})
-	if ctx.Err() != nil {
-		return m.tier, context.Cause(ctx)
-	} else if err != nil || from.id < m.tier.id {
-		return m.tier, err
+	switch {
+	case err != nil:
+		return "", m.tier, cmp.Or(context.Cause(ctx), err)
+	case from.id < m.tier.id:
+		return name, m.tier, nil
 	}
-	return from, nil
+	return name, from, nil
 }
 
 // load has the engine read the file. That waits for the end of its batch, as the request itself would.

@@ -68,7 +68,7 @@ func (s *store) put(ctx context.Context, t *tier, f *file, contents func(io.Writ
 	case isFromSource(err):
 		return err
 	case errors.Is(err, syscall.ENOSPC): // the budget is more than there is, and old files would keep out new ones for good
-		s.drop(ctx, t, "evicted", func() []*file { return s.surplus(t, room{-f.size, 1}) })
+		s.drop(ctx, t, "evicted", func() []*file { return s.surplus(t, room{-min(f.size, t.budget-t.free.bytes), 1}) })
 	}
 	if err != nil && s.ctx.Err() == nil {
 		s.fail(t, err, &t.unwritable)
@@ -78,7 +78,7 @@ func (s *store) put(ctx context.Context, t *tier, f *file, contents func(io.Writ
 
 // admit takes room for a file, and returns those that must go for it.
 func (s *store) admit(t *tier, f *file) (losers []*file, admitted bool) {
-	if t.unwritable || s.isVoid(f.header) || slices.ContainsFunc(s.index[f.scope], func(later *file) bool { return t.has(later) && later.continues(f.header) }) {
+	if t.unwritable || s.isOutdated(t, f) {
 		return nil, false
 	}
 	if !t.free.holds(f.bid()) {
@@ -88,6 +88,10 @@ func (s *store) admit(t *tier, f *file) (losers []*file, admitted bool) {
 	}
 	t.free, t.arriving[f] = room{t.free.bytes - f.size, t.free.files - 1}, make(chan struct{})
 	return losers, true
+}
+
+func (s *store) isOutdated(t *tier, f *file) bool {
+	return s.isVoid(f.header) || slices.ContainsFunc(s.index[f.scope], func(later *file) bool { return t.has(later) && later.continues(f.header) })
 }
 
 func (s *store) outbid(t *tier, free room, newcomer bid) (losers []*file, fits bool) {
@@ -108,7 +112,7 @@ func (s *store) surplus(t *tier, free room) []*file {
 	return losers
 }
 
-// settle ends an arrival. The earlier turns of its conversation go, and so does the file itself if it was purged meanwhile.
+// settle ends an arrival. The earlier turns of its conversation go, and so does the file itself if it was purged or overtaken meanwhile.
 func (s *store) settle(ctx context.Context, t *tier, f *file, arrived bool) {
 	s.drop(ctx, t, "replaced", func() []*file {
 		close(t.arriving[f])
@@ -117,7 +121,7 @@ func (s *store) settle(ctx context.Context, t *tier, f *file, arrived bool) {
 			return nil
 		}
 		s.metrics.written.WithLabelValues(t.name).Add(float64(f.size))
-		if s.enter(t, f); s.isVoid(f.header) {
+		if s.enter(t, f); s.isOutdated(t, f) {
 			return []*file{f}
 		}
 		return slices.DeleteFunc(slices.Clone(s.index[f.scope]), func(earlier *file) bool { return !t.has(earlier) || !f.continues(earlier.header) })

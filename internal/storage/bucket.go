@@ -31,6 +31,11 @@ func OpenBucket(ctx context.Context, address string) (Bucket, error) {
 	}
 	folder := strings.Trim(u.Path, "/")
 	u.Path = ""
+	// Callers check sums of their own, and the SDK would write a line to standard error for each reply that lacks one.
+	if query := u.Query(); u.Scheme == "s3" && !query.Has("response_checksum_validation") {
+		query.Set("response_checksum_validation", "when_required")
+		u.RawQuery = query.Encode()
+	}
 	bucket, err := blob.OpenBucket(ctx, u.String())
 	if err == nil && folder != "" {
 		bucket = blob.PrefixedBucket(bucket, folder+"/")
