@@ -81,10 +81,15 @@ func TestBrokenBatchesAreErrors(t *testing.T) {
 	}
 }
 
-// captured returns what vLLM 0.32 published for seven prompts of 512 tokens, with room for nine blocks of 128 on
-// its GPU, 16 in RAM, and a folder.
-func captured(t testing.TB) (batches [][]byte) {
-	all, err := os.ReadFile("testdata/vllm-0.32-offloading.msgpack")
+const (
+	// vllmCapture is of seven prompts of 512 tokens, with room for nine blocks of 128 on the GPU, 16 in RAM, and a folder.
+	vllmCapture = "testdata/vllm-0.32-offloading.msgpack"
+	// sglangCapture is of its radix cache alone, with pages of one token.
+	sglangCapture = "testdata/sglang-0.5.23-radix.msgpack"
+)
+
+func captured(t testing.TB, file string) (batches [][]byte) {
+	all, err := os.ReadFile(file)
 	for len(all) > 0 && err == nil {
 		var rest []byte
 		rest, err = msgp.Skip(all)
@@ -99,7 +104,7 @@ func captured(t testing.TB) (batches [][]byte) {
 func TestARealVLLMsEventsAddUp(t *testing.T) {
 	l := newLedger("m", 1)
 	var first text
-	for _, batch := range captured(t) {
+	for _, batch := range captured(t, vllmCapture) {
 		events, err := decodeBatch(batch, false)
 		if err != nil {
 			t.Fatal(err)
@@ -118,12 +123,37 @@ func TestARealVLLMsEventsAddUp(t *testing.T) {
 	}
 }
 
+func TestARealSGLangsEventsAddUp(t *testing.T) {
+	count := func(from, n int) (tokens text) {
+		for i := range n {
+			tokens = append(tokens, uint32(from+i))
+		}
+		return tokens
+	}
+	evicted, forked, salted := count(0, 200), append(count(0, 100), count(1000, 100)...), count(0, 130)
+	l := newLedger("m", 1)
+	l.expect(0, sent{newChain("m", "", ""), forked})
+	for _, batch := range captured(t, sglangCapture) {
+		events, err := decodeBatch(batch, true)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, e := range events {
+			l.take(&e)
+		}
+	}
+	got := [...]int{l.depths(evicted.marks(""))[gpu], l.depths(forked.marks(""))[gpu], l.depths(salted.marks("s"))[gpu]}
+	if want := [...]int{1, 3, 2}; got != want {
+		t.Errorf("got %v marks, want %v", got, want)
+	}
+}
+
 // FuzzBatch also applies what it decodes, twice and around a sweep.
 func FuzzBatch(f *testing.F) {
 	for _, tc := range layouts {
 		f.Add(batchOf(tc.event), tc.sglang)
 	}
-	for _, batch := range captured(f)[:7] {
+	for _, batch := range captured(f, vllmCapture)[:7] {
 		f.Add(batch, false)
 	}
 	f.Fuzz(func(t *testing.T, payload []byte, sglang bool) {

@@ -2,6 +2,7 @@ package kvevents
 
 import (
 	"math/rand/v2"
+	"runtime"
 	"slices"
 	"testing"
 	"time"
@@ -198,4 +199,23 @@ func TestTheLedgerAgreesWithASetOfBlocks(t *testing.T) {
 	if l.forget(0); l.entries != 0 {
 		t.Errorf("%d entries are unaccounted for", l.entries)
 	}
+}
+
+// BenchmarkLedger fills one with blocks of 16 tokens.
+func BenchmarkLedger(b *testing.B) {
+	heap := func() float64 {
+		var stats runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&stats)
+		return float64(stats.HeapAlloc)
+	}
+	l, before := newLedger("m", 1), heap()
+	for i := uint64(0); l.entries < maxEntries*3/4; i++ {
+		clear(l.take(randomText(i, 16_000).store(gpu, 16, 0)).changed)
+	}
+	size := heap() - before
+	for b.Loop() {
+		l.sweep(0)
+	}
+	b.ReportMetric(size/float64(len(l.ranks[0][0].blocks)), "B/block")
 }

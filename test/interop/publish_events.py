@@ -69,9 +69,9 @@ class Publisher:
         self.history: deque[tuple[int, bytes]] = deque(maxlen=kept)
         self.sequence = 0
         # XPUB is PUB that also shows who subscribes.
-        self.live = zmq.Context.instance().socket(zmq.XPUB)
+        self.live: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.XPUB)
         self.live.bind(events)
-        self.replay = zmq.Context.instance().socket(zmq.ROUTER)
+        self.replay: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.ROUTER)
         self.replay.bind(replay)
 
     def encode(self, event: dict[str, Any]) -> Any:
