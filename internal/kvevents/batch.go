@@ -22,6 +22,8 @@ const (
 type event struct {
 	kind kind
 	tier kvtier.Tier
+	// evictsSilently marks LMCache inside the engine, the one RAM tier that announces no removals.
+	evictsSilently bool
 	// group tells a model's kinds of layers apart. One that is windowed keeps only the end of a prompt.
 	group    int
 	windowed bool
@@ -119,7 +121,7 @@ func (d *decoder) event() (e event) {
 	if len(extraKeys) > 0 && !e.hasParent {
 		e.salt = extraKeys[len(extraKeys)-1]
 	}
-	e.tier = tierOf(medium, locality)
+	e.tier, e.evictsSilently = tierOf(medium, locality), medium == "cpu"
 	return e
 }
 

@@ -51,6 +51,7 @@ var layouts = map[string]struct {
 		object{"type": "BlockRemoved", "block_hashes": array{[]byte("any start \x00\x00\x00\x00\x00\x00\x01\x02")}, "medium": "STORAGE", "group_idx": 1}, false,
 		event{kind: removed, tier: disk, group: 1, hashes: []uint64{0x102}},
 	},
+	"LMCache":       {array{"BlockStored", array{1}, nil, array{}, 0, nil, "cpu"}, false, event{kind: stored, tier: ram, evictsSilently: true, hashes: []uint64{1}, tokens: []uint32{}}},
 	"a bucket":      {array{"BlockRemoved", array{1}, "STORAGE", 0, "REMOTE"}, false, event{kind: removed, tier: shared, hashes: []uint64{1}}},
 	"a new medium":  {array{"BlockRemoved", array{1}, "tape"}, false, event{kind: removed, tier: disk, hashes: []uint64{1}}},
 	"a short array": {array{"BlockRemoved", array{1}}, false, event{kind: removed, hashes: []uint64{1}}},
@@ -88,7 +89,7 @@ const (
 	sglangCapture = "testdata/sglang-0.5.23-radix.msgpack"
 )
 
-func captured(t testing.TB, file string) (batches [][]byte) {
+func captured(t *testing.T, file string) (batches [][]byte) {
 	all, err := os.ReadFile(file)
 	for len(all) > 0 && err == nil {
 		var rest []byte
@@ -153,9 +154,7 @@ func FuzzBatch(f *testing.F) {
 	for _, tc := range layouts {
 		f.Add(batchOf(tc.event), tc.sglang)
 	}
-	for _, batch := range captured(f, vllmCapture)[:7] {
-		f.Add(batch, false)
-	}
+	f.Add(batchOf(array{"BlockStored", array{1, 2}, 3, make([]int, 64), 32}, array{"BlockRemoved", array{3}}), false)
 	f.Fuzz(func(t *testing.T, payload []byte, sglang bool) {
 		events, _ := decodeBatch(payload, sglang)
 		l := newLedger("m", 1)

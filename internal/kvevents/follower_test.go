@@ -243,7 +243,7 @@ func BenchmarkEvents(b *testing.B) {
 	b.Logf("%d MiB for the prompts", size>>20)
 
 	encode := func(e *event) []byte {
-		return batchOf(array{"BlockRemoved", e.hashes}, array{"BlockStored", e.hashes, e.parent, []uint32(e.tokens), e.blockSize})
+		return batchOf(array{"BlockRemoved", e.hashes}, array{"BlockStored", e.hashes, e.parent, e.tokens, e.blockSize})
 	}
 	into := listener{r.Follower, followed, 0}
 	for _, tc := range []struct {

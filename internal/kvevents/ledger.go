@@ -104,6 +104,7 @@ func (l *ledger) store(now time.Duration, g *group, e *event) {
 	if g.repeats(e) {
 		return
 	}
+	l.removes[kvtier.RAM] = l.removes[kvtier.RAM] || e.tier == kvtier.RAM && !e.evictsSilently
 	named := e.describesBlocks() && l.nameOrPark(now, g, e)
 	for _, hash := range e.hashes {
 		if b, known := g.blocks[hash]; known || !named && l.makeRoom(1) {

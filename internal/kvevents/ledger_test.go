@@ -135,12 +135,12 @@ func TestAStoreWithAnUnknownStartIsAdopted(t *testing.T) {
 
 func TestTiersThatNeverRemoveExpire(t *testing.T) {
 	p, other := randomText(1, 256), randomText(2, 64)
-	l := newLedger("m", 1).take(p.store(ram, 16, 0), p.store(disk, 16, 0))
+	l := newLedger("m", 1).take(p.store(ram, 16, 0).with(func(e *event) { e.evictsSilently = true }), p.store(disk, 16, 0))
 	if l.sweep(time.Hour); l.depths(p.marks("")) != (kvtier.Depths{disk: 4}) {
 		t.Errorf("after an hour: %v", l.depths(p.marks("")))
 	}
-	l.take(other.store(disk, 16, 0).undone())
-	if l.sweep(100 * time.Hour); l.depths(p.marks("")) != (kvtier.Depths{disk: 4}) {
+	l.take(other.store(disk, 16, 0).undone(), p.store(ram, 16, 0))
+	if l.sweep(100 * time.Hour); l.depths(p.marks("")) != (kvtier.Depths{ram: 4, disk: 4}) {
 		t.Errorf("a tier that announces removals has lost blocks: %v", l.depths(p.marks("")))
 	}
 }

@@ -10,7 +10,7 @@ import (
 // sweepEvery is also how long a removed block is remembered, in case a lower tier announces it late.
 const sweepEvery = 15 * time.Second
 
-// lifetimes hold for a tier that has never announced a removal, as some never do.
+// lifetimes hold for a tier that is not known to announce removals, as some never do.
 var lifetimes = [tiers]time.Duration{kvtier.RAM: 30 * time.Minute, kvtier.Disk: 24 * time.Hour, kvtier.Shared: 24 * time.Hour}
 
 func (l *ledger) clear(rank int) {
