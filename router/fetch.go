@@ -214,8 +214,9 @@ func (c *choice) loadCost(p *Replica, f *fetch, planned plan) float64 {
 // pressure is how many others are held up by each second of prefill, as in a queue that is busy that often.
 func (p *pool) pressure() float64 { return min(p.held.value/(1-p.held.value), recomputeWeight) }
 
-func (p *pool) noteHeld(held bool) {
-	if held {
+func (p *pool) notePick(held bool, f *fetch) {
+	const fade = 0.98
+	if p.headStart = max(fade*p.headStart, f.headStart()); held {
 		p.held.add(1)
 	} else {
 		p.held.add(0)

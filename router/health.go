@@ -144,27 +144,25 @@ func (p *Replica) stuckModel() string {
 }
 
 func (r *Router) outOfPatience(p *Replica) bool {
-	return !slices.ContainsFunc(p.unanswered, func(l *Lease) bool { return p.silence < r.patience(l) })
+	loading := p.worstLoading()
+	return !slices.ContainsFunc(p.unanswered, func(l *Lease) bool { return p.silence < r.patience(l, loading) })
 }
 
-// patience is the silence that the lease's own prefill could explain, were none of it cached. An engine
-// that is only busy still answers probes, so one that does not gets no such allowance.
-func (r *Router) patience(l *Lease) float64 {
+// patience is the silence that the lease's own prefill could explain, were none of it cached, and that much loading.
+// An engine that is only busy still answers probes, so one that does not gets no such allowance.
+func (r *Router) patience(l *Lease, loading float64) float64 {
 	least, p := r.options.FreezeAfter.Seconds(), l.replica
 	if !p.up {
 		return least
 	}
-	worst := p.model.Worst(predictor.Prefill(l.load.Tokens, 0))
-	if l.loads() {
-		worst += l.loadedAt - l.sentAt
-	}
-	return max(least, patienceFactor*worst*float64(int(1)<<p.freezes))
+	return max(least, (patienceFactor*p.model.Worst(predictor.Prefill(l.load.Tokens, 0))+loading)*float64(int(1)<<p.freezes))
 }
 
 // Stuck reports whether a stream that has had no token would be better off elsewhere. That can be so
 // before its replica counts as frozen, when only another request's long prompt explains the silence.
 func (r *Router) Stuck(l *Lease) bool {
-	return l.replica.frozen || min(l.replica.silence, r.checkedAt-l.sentAt) >= r.patience(l)
+	silence := min(l.replica.silence, r.checkedAt-l.sentAt)
+	return l.replica.frozen || silence >= r.patience(l, 0) && silence >= r.patience(l, l.replica.worstLoading())
 }
 
 func (p *health) succeed() {

@@ -86,8 +86,8 @@ func (c *choice) shouldHold(p *Replica) bool {
 	}
 	// An engine loads while it computes for others, so a request that has to load goes that much earlier.
 	opensAt := p.opensAt() - c.fetchFor(p).headStart()
-	if opensAt > c.now && opensAt < p.opensAt() && (p.nextTurn <= c.now || opensAt < p.nextTurn) {
-		p.nextTurn = opensAt
+	if opensAt > c.now && opensAt < p.opensAt() && (p.earlyTurn <= c.now || opensAt < p.earlyTurn) {
+		p.earlyTurn = opensAt
 	}
 	if p.plan.round == c.round || opensAt > c.now || p.showsFullness() && c.waitForRoom(p, plan{}, c.reserved(p)) > 0 {
 		c.request.turnAt = 0
@@ -154,7 +154,7 @@ func (r *Router) Open(now time.Time, target Target) bool {
 	t, replicas, serving := r.seconds(now), r.serving(target), false
 	for range replicas { // from the one that was open last, which most likely still is
 		if p := replicas[r.openAt%len(replicas)]; p.inGoodStanding() {
-			if serving = true; p.plan.round != r.round && (p.opensAt() <= t || p.pool.tiered && !math.IsInf(p.opensAt(), 1)) {
+			if serving = true; p.opensAt()-p.pool.headStart <= t && p.plan.round != r.round {
 				return true
 			}
 		}
@@ -169,12 +169,11 @@ func (r *Router) NextOpening(now time.Time, target Target) time.Time {
 	t, soonest := r.seconds(now), math.Inf(1)
 	r.effort += len(r.serving(target))
 	for _, p := range r.serving(target) {
-		at := max(p.opensAt(), p.nextTurn)
-		if p.pool.tiered && p.nextTurn > t {
-			at = p.nextTurn
-		}
-		if at > t && p.inGoodStanding() {
-			soonest = min(soonest, at)
+		opensAt := p.opensAt()
+		for _, at := range [...]float64{max(opensAt, p.nextTurn), opensAt - p.pool.headStart, p.earlyTurn} {
+			if at > t && p.inGoodStanding() && at >= p.nextTurn {
+				soonest = min(soonest, at)
+			}
 		}
 	}
 	if math.IsInf(soonest, 1) {

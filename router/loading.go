@@ -76,3 +76,21 @@ func (p *Replica) loading(since float64) (count int) {
 	}
 	return count
 }
+
+// worstLoading is how long all that it has been sent could take to come from the slowest source. An engine shows no
+// sign of work meanwhile.
+func (p *Replica) worstLoading() (seconds float64) {
+	const margin = 2
+	slowest := 0.0
+	for from := range p.loads {
+		if r := p.rateOf(source(from)); r.known() {
+			slowest = max(slowest, r.perToken())
+		}
+	}
+	for _, l := range p.unanswered {
+		if l.loads() || p.ram != nil {
+			seconds += margin * max(l.load.Tokens*slowest, p.model.Worst(predictor.Prefill(l.load.Tokens, 0)))
+		}
+	}
+	return seconds
+}

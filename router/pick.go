@@ -59,7 +59,7 @@ func (r *Router) Pick(now time.Time, q *Request) (*Lease, error) {
 		r.split(&c, l)
 	}
 	r.picks++
-	best.pool.noteHeld(q.hasWaited)
+	best.pool.notePick(q.hasWaited, c.fetchFor(best))
 	q.hasWaited = false
 	best.pickedIn, best.pool.refusing = r.picks, false
 	r.open(l, q.Prefix, c.bestCached)

@@ -84,6 +84,8 @@ type pool struct {
 	shared *kvtier.Cache // nil until a member is known to have such a tier
 	loads  [sources]rate
 	held   average // the share of requests that had to wait
+	// headStart is the longest of recent loads, and so the earliest that a request may go to a busy replica.
+	headStart float64
 	// tiered is set once a member has lower tiers or a role.
 	tiered bool
 

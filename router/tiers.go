@@ -19,6 +19,7 @@ type tiers struct {
 	trust     [kvtier.Shared + 1]int // counts down from trustedFor; at zero the tier is inferred
 	loads     [sources]rate
 	linkFree  [sources]float64 // when the loads that were sent are predicted to be over
+	earlyTurn float64          // when a held request can go ahead to load
 	fetch     fetch            // for the request being priced
 }
 

@@ -173,3 +173,21 @@ func TestAWarmingReplicaServesOnlyIfNoOtherCan(t *testing.T) {
 	r.SetDraining(r.replicas[1], true)
 	r.wantOn(r.pick(r.request(640)), 0, "")
 }
+
+func TestALongLoadIsNotTakenForAFreeze(t *testing.T) {
+	r := newRig(t, Offer{Offloads: true})
+	p := r.replicas[0]
+	r.teachLoads(p, kvtier.Shared, 200*time.Microsecond)
+	r.pick(r.request(200_000)) // which it turns out to have in the shared tier
+	behind := r.Assign(r.now, r.request(64), p)
+	silence := 0
+	for ; !p.Status().Frozen && silence < 600; silence++ {
+		r.now = r.now.Add(time.Second)
+		if r.Check(r.now); silence == 45 && r.Stuck(behind) {
+			t.Error("the request behind a load of 40 s is taken to be stuck")
+		}
+	}
+	if silence <= 45 || silence == 600 {
+		t.Errorf("it counts as frozen after %d s", silence)
+	}
+}

@@ -17,8 +17,8 @@ func Tiered() []Baseline {
 	for _, local := range []bool{true, false} {
 		for _, scale := range []float64{1, 3, 8, 20, 60} {
 			all[0].Settings = append(all[0].Settings, dynamo(scale, 0, local))
-			all[1].Settings = append(all[1].Settings, dynamo(scale, 1, local), dynamo(scale, 8192, local))
 		}
+		all[1].Settings = append(all[1].Settings, dynamo(1, 1, local), dynamo(3, 1, local), dynamo(8, 1, local), dynamo(20, 1, local), dynamo(8, 8192, local))
 	}
 	return all
 }

@@ -91,7 +91,10 @@ func MeasureThroughput(ctx context.Context, run Run, prefixTokens int, target fl
 }
 
 func (c *Cell) sustain(e entrant, from, target float64) Rate {
-	level, _ := threshold(from, 1.25, coarse, func(level float64) bool { return c.measure(e, level, c.Seeds).P90 > target })
+	level, _ := threshold(from, 1.25, coarse, func(level float64) bool {
+		// One seed that is this far over settles the mean, and overloaded runs are slow.
+		return c.measure(e, level, 1).P90 > target*float64(c.Seeds) || c.measure(e, level, c.Seeds).P90 > target
+	})
 	return Rate{Row{e.rule, e.Name, c.measure(e, level, c.Seeds)}, c.Specs[0].Tiers != nil, level}
 }
 
