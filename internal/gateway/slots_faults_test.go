@@ -63,6 +63,11 @@ func TestANodeThatHangsOrIsGoneMeansRecomputing(t *testing.T) {
 	if cached := g.tell(short + short); cached > 0 || g.metric("slot_restores_total", "slow") != 1 {
 		t.Errorf("it reused %d tokens, and did not give up", cached)
 	}
+	for range 2 {
+		g.tell("short")
+		g.tell(short + short)
+	}
+	g.awaitSlotProblem("longer than was worth waiting")
 	_ = front.Listener.Close()
 	front.CloseClientConnections()
 	g.tell(story("two"))
@@ -93,5 +98,9 @@ func TestABucketThatHangsMeansRecomputing(t *testing.T) {
 	if cached := g.tell(short); cached > 0 || g.metric("slot_restores_total", "slow") != 1 {
 		t.Errorf("it reused %d tokens, and did not give up", cached)
 	}
+	if g.tell(story("one")); g.metric("slot_restores_total", "slow") != 1 || g.slotStatus().Tiers[0].Problem == "" {
+		t.Errorf("the next request waited too, and the tiers are %+v", g.slotStatus().Tiers)
+	}
 	stalled.Store(false)
+	bucket.CloseClientConnections()
 }

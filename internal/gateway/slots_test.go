@@ -124,8 +124,8 @@ func TestSlotsThatAreContendedForNeverMixTenants(t *testing.T) {
 		s := saving(t, engine).with(withSlotTenants).with(inTurn)
 		g, tenants := s.startSaving(t), []string{"ann", "bob"}
 		many(8, func(i int) {
-			for turn := range 8 { // all of a round's prompts are equally long
-				body := telling(strings.Repeat(fmt.Sprintf("%s%d ", tenants[i%2], i), 200*(turn+1)), "")
+			for turn := range 8 { // each prompt is as long as one of the other tenant's
+				body := telling(strings.Repeat(fmt.Sprintf("%s%d ", tenants[i%2], i), 200*(turn+1)+i/2), "")
 				if r := g.do(http.MethodPost, paths[(i+turn)%3%len(paths)], body, asSlotTenant(tenants[i%2])...); r.status != http.StatusOK {
 					t.Errorf("got %+v", r)
 				}

@@ -47,14 +47,14 @@ func (x *exchange) prefetchSaved() {
 
 func (a *attempt) takeSlot() {
 	if a.turn = nil; a.route.UsesModel {
-		a.turn = a.Slots.Arrive(a.lease.Replica())
+		a.turn = a.Slots.Arrive(a.lease.Replica(), a.tenantName())
 	}
 	if a.turn == nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(a.ctx, a.config.Timeouts.Queue)
 	defer cancel()
-	q := slots.Request{Tenant: a.tenantName(), Asked: a.record.Arrived, Roams: a.roams()}
+	q := slots.Request{Asked: a.record.Arrived, Roams: a.roams()}
 	if !a.isApart() && a.route.Generates {
 		q.Prefix = a.ticket.Prefix
 	}
@@ -64,7 +64,10 @@ func (a *attempt) takeSlot() {
 }
 
 // noteStray is for a request that another proxy has taken to a replica where it was given no slot.
-func (a *attempt) noteStray() { a.turn = a.Slots.Arrive(a.lease.Replica()) }
+func (a *attempt) noteStray() {
+	a.turn = a.Slots.Arrive(a.lease.Replica(), a.tenantName())
+	a.turn.Stray()
+}
 
 func (a *attempt) slotEdits(edits *openai.Edits) {
 	if id, ok := a.turn.Slot(); ok && a.takesSlot() {

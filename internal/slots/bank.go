@@ -1,6 +1,7 @@
 package slots
 
 import (
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -14,11 +15,10 @@ type bank struct {
 	profile
 	slots []*slot
 	// vacancies makes requests wait their turn here, where the engine would have them wait for one slot in particular.
-	vacancies     *semaphore.Weighted
-	busy, seating int
-	// upsets counts the requests that may have changed a slot other than their own.
-	upsets int
-	saves  int // under way
+	vacancies *semaphore.Weighted
+	saves     int          // under way
+	stalls    atomic.Int32 // see mostStalls
+	unused    int          // restores in a row that brought no reuse
 	// The engine has lately spent so many seconds on so many tokens of prompts.
 	seconds, tokens float64
 }
@@ -96,7 +96,8 @@ func (b *bank) held(prefix kvtier.Prefix) (blocks int) {
 // touchedBy returns the slots that a request for that one, or for any if it is nil, may change.
 func (b *bank) touchedBy(own *slot) (slots []*slot) {
 	for _, s := range b.slots {
-		if s == own || !s.busy && (own == nil || b.emptiesIdle) {
+		// One that has been given to a request is idle at the engine until its last turn has been saved.
+		if isIdle := !s.busy || s.unsaved != nil; s == own || isIdle && (own == nil || b.emptiesIdle) {
 			slots = append(slots, s)
 		}
 	}

@@ -42,9 +42,9 @@ func (r *replica) identify(ctx context.Context) (p profile, err error) {
 		return p, errors.New("/props shows no slots; a llama.cpp that routes to several models is not supported")
 	} else if p.adapters, err = r.engine.Adapters(calls); err != nil {
 		return p, err
-	} else if err := r.examineCache(calls, &p); err != nil {
-		return p, err
 	} else if p.Model, err = r.digest(ctx, &p); err != nil {
+		return p, err
+	} else if err := r.examineCache(ctx, &p); err != nil {
 		return p, err
 	}
 	return p, r.confirm(ctx, &p)
@@ -93,6 +93,8 @@ func (r *replica) digestFile(ctx context.Context, path string) (string, error) {
 
 // examineCache has the engine save a slot. That shows the cache's type, and that the folder is indeed the engine's.
 func (r *replica) examineCache(ctx context.Context, p *profile) error {
+	ctx, cancel := context.WithTimeout(ctx, callLimit)
+	defer cancel()
 	l, empty, err := r.sample(ctx, 0)
 	if err == nil && empty {
 		if err = r.engine.TouchSlot(ctx, 0); err == nil {

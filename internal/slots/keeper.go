@@ -164,7 +164,7 @@ func (k *Keeper) roster() *roster {
 		at := place{id, endpoint.Client(), endpoint.KV.Slots, endpoint.KV.Node, launched}
 		r := last.replicas[id]
 		if r == nil || r.place != at {
-			r = &replica{place: at, keeper: k, host: k.hostAt(at)}
+			r = &replica{place: at, keeper: k, host: k.hostAt(at), turns: map[*Turn]bool{}}
 		}
 		next.enrol(r)
 	}

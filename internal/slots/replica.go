@@ -33,8 +33,8 @@ type replica struct {
 	keeper *Keeper
 	host   Host
 
-	mu       sync.Mutex
-	inFlight int
+	mu    sync.Mutex
+	turns map[*Turn]bool // those in flight
 	// bank is nil until the engine has been identified, and while it rests. The engine then chooses slots itself.
 	bank        *bank
 	identifying bool

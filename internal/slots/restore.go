@@ -1,11 +1,8 @@
 package slots
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"time"
 
 	"github.com/headway-gateway/headway/kvtier"
@@ -86,42 +83,11 @@ func (t *Turn) restore(ctx context.Context, store *store, m match) Restore {
 		return outcome
 	}
 	t.restored = m
+	t.bank.stalls.Store(0)
 	k.metrics.restores.WithLabelValues(from.name, "done").Inc()
 	k.metrics.restoreSeconds.WithLabelValues(from.name).Observe(outcome.Took.Seconds())
 	k.metrics.sparedSeconds.WithLabelValues().Add(max(m.saves()-outcome.Took, 0).Seconds())
 	return outcome
-}
-
-// stage puts the file in the engine's folder, and returns its name there and the tier that it came from.
-func (t *Turn) stage(ctx context.Context, store *store, m match) (string, *tier, error) {
-	r := t.replica
-	ctx, cancel := context.WithTimeoutCause(ctx, min(max(m.saves()/2, leastPatience), mostPatience), errTooSlow)
-	defer cancel()
-	// A download goes on if the request gives up on it, and serves all who wait for the same file.
-	if store.noteUse(m.file); m.tier.id == kvtier.Shared {
-		if download := store.bringNearer(m); download != nil && outcomeOf(ctx, download) != nil && ctx.Err() != nil {
-			return "", m.tier, context.Cause(ctx)
-		}
-	}
-	var name string
-	var from *tier
-	err := r.keeper.within(ctx, func() (err error) {
-		from, err = store.deliver(ctx, m.file, func(contents func(io.Writer) error) error {
-			name = newPassingName() // a node may still be clearing up after the last try
-			return r.host.Put(ctx, name, m.Bytes, contents)
-		})
-		if err != nil && !isFromSource(err) && ctx.Err() == nil {
-			r.giveUp(t.bank, fmt.Errorf("cannot put a file in its folder: %w", err))
-		}
-		return err
-	})
-	switch {
-	case err != nil:
-		return "", m.tier, cmp.Or(context.Cause(ctx), err)
-	case from.id < m.tier.id:
-		return name, m.tier, nil
-	}
-	return name, from, nil
 }
 
 // load has the engine read the file. That waits for the end of its batch, as the request itself would.
@@ -151,11 +117,13 @@ func (t *Turn) judgeRestore(usage router.Usage) bool {
 	// Bytes map to tokens only roughly, and a template's own start is reused in any case.
 	const leastShare = 8
 	if expected := usage.PromptTokens * m.blocks / len(t.Prefix); usage.CachedTokens >= expected/leastShare {
-		r.restedWithoutReuse = 0
+		r.restedWithoutReuse, t.bank.unused = 0, 0
 		return true
 	}
 	r.keeper.metrics.unused.WithLabelValues().Inc()
-	if !t.alone || t.upsets != t.bank.upsets { // another request may have come between the restore and this one
+	// Another request may have come between the restore and this one. Then only a run of such replies tells.
+	const tellingRun = 8
+	if t.bank.unused++; (t.upset || r.keeper.isShared()) && t.bank.unused < tellingRun {
 		return true
 	}
 	// The fault may be the file's, as when a template has yesterday's date in it.

@@ -35,14 +35,13 @@ func (r *replica) saveAll() {
 }
 
 // startSave does nothing while files pile up in the engine's folder.
-func (r *replica) startSave(b *bank, s *slot, late bool) {
+func (r *replica) startSave(b *bank, s *slot, contested bool) {
 	if s.saving != nil || b.saves >= 2*len(b.slots) {
 		return
 	}
 	e := s.unsaved
 	h := &header{scope: scope{e.owner, b.kind}, ID: newID(), Prefix: e.prefix, Tokens: e.tokens(), Recompute: b.prefill(e.tokens()), Asked: e.asked}
-	contested := late || r.unseated(b) > 0 || r.keeper.isShared()
-	if r.keeper.run(func() { r.save(b, s, e, h, contested) }) {
+	if r.keeper.run(func() { r.save(b, s, e, h, contested || r.keeper.isShared()) }) {
 		s.saving = make(chan struct{})
 		b.saves++
 	}

@@ -16,8 +16,7 @@ const askPatience = 2 * time.Second
 
 // A Request is what the keeper needs to know of one.
 type Request struct {
-	Tenant string
-	Asked  time.Time
+	Asked time.Time
 	// Prefix is empty if nothing is to be restored or saved.
 	Prefix kvtier.Prefix
 	// Roams is set if the engine will not keep it to the slot that it is given.
@@ -31,39 +30,49 @@ type Turn struct {
 	owner string
 	bank  *bank // nil while the replica rests
 	slot  *slot // nil if the engine chooses
-	// alone is set if nothing else was about that could change its slot, and upsets is the bank's count from then.
-	alone  bool
-	upsets int
+	// sent is set once it may have reached the engine. The rest say what else has been there with it: a request that may
+	// change its slot, one that roams, and one that roams for another tenant.
+	sent, upset, beside, crossed bool
 
 	held     int // blocks, in the slot
 	restored match
 }
 
 // Arrive counts a request that is about to reach a replica. Leave must follow.
-func (k *Keeper) Arrive(id *router.Replica) *Turn {
+func (k *Keeper) Arrive(id *router.Replica, tenant string) *Turn {
 	r := k.replica(id)
 	if r == nil {
 		return nil
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.inFlight++
-	return &Turn{replica: r, bank: r.bank}
+	t := &Turn{replica: r, owner: ownerOf(tenant), bank: r.bank}
+	r.turns[t] = true
+	return t
+}
+
+// Stray is in place of Prepare, for a request that has been sent already.
+func (t *Turn) Stray() {
+	if t != nil {
+		t.send()
+	}
 }
 
 // Prepare finds the request a slot, and restores a file into it if that is worthwhile. The router has planned the
 // fetch, having been told of saved. No request fails here: whatever goes wrong, the engine computes the prompt.
 func (t *Turn) Prepare(ctx context.Context, q Request, fetch router.Fetch, saved router.Saved) Restore {
 	if t.bank == nil {
+		t.send()
 		return Restore{}
 	}
-	t.Request, t.owner = q, ownerOf(q.Tenant)
+	t.Request = q
 	t.Prefix = slices.Clone(q.Prefix)
 	store := t.replica.keeper.store.Load()
 	if t.bank.canSeat(q.Roams) {
 		t.seat(ctx, store, fetch.Restore)
 	}
-	if t.enter(ctx); t.slot == nil {
+	t.awaitSaves(ctx)
+	if t.send(); t.slot == nil {
 		return Restore{}
 	}
 	if m := store.find(t.scope(), t.Prefix); t.wants(m, fetch, saved) {
@@ -84,9 +93,6 @@ func (t *Turn) Slot() (int, bool) {
 
 func (t *Turn) seat(ctx context.Context, store *store, restoring bool) {
 	r, b := t.replica, t.bank
-	r.mu.Lock()
-	b.seating++
-	r.mu.Unlock()
 	err := b.vacancies.Acquire(ctx, 1)
 
 	// Only the engine knows where the requests are that were not seated here.
@@ -105,71 +111,13 @@ func (t *Turn) seat(ctx context.Context, store *store, restoring bool) {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if b.seating--; err != nil {
+	if err != nil {
 		return
 	} else if t.slot = b.choose(t.Prefix, supplied, func(s *slot) bool { return known[s.id].Busy }); t.slot == nil {
 		b.vacancies.Release(1)
 		return
 	}
 	t.slot.busy, t.held = true, common(t.slot.holds, t.Prefix)
-	b.busy++
-}
-
-// unseated counts this gateway's requests that are in slots of the engine's choosing.
-func (r *replica) unseated(b *bank) int { return r.inFlight - b.busy - b.seating }
-
-func (r *replica) hasStrangers(b *bank) bool {
-	mirrored := r.keeper.isShared() && r.keeper.statusOf(r.id).Mirrored > 0
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return mirrored || r.unseated(b) > 0
-}
-
-// enter waits for the saves that the request would spoil, and then writes off what it will overwrite.
-func (t *Turn) enter(ctx context.Context) {
-	r, b := t.replica, t.bank
-	var saves []<-chan struct{}
-	r.mu.Lock()
-	for _, s := range b.touchedBy(t.slot) {
-		if s.saving != nil {
-			saves = append(saves, s.saving)
-		}
-	}
-	r.mu.Unlock()
-	if len(saves) > 0 {
-		ctx, cancel := context.WithTimeout(ctx, askPatience)
-		defer cancel()
-		awaitAll(ctx, saves...)
-	}
-
-	r.mu.Lock()
-	var lost []kvtier.Prefix
-	for _, s := range b.touchedBy(t.slot) {
-		if s.unsaved = nil; s == t.slot || b.emptiesIdle {
-			lost, s.holds = append(lost, s.holds), nil
-		}
-	}
-	if t.slot == nil || b.emptiesIdle {
-		b.upsets++
-	}
-	if t.slot != nil {
-		t.slot.holds = t.Prefix
-		t.alone, t.upsets = r.unseated(b) == 0 && (b.busy == 1 || !b.emptiesIdle), b.upsets
-	}
-	r.mu.Unlock()
-	r.tellRouter(b, lost...)
-}
-
-// tellRouter corrects its index for prompts that a slot has lost.
-func (r *replica) tellRouter(b *bank, lost ...kvtier.Prefix) {
-	for _, prefix := range lost {
-		r.mu.Lock()
-		held := b.held(prefix)
-		r.mu.Unlock()
-		if held < len(prefix) {
-			r.keeper.Dispatcher.Update(func(_ time.Time, routes *router.Router) { routes.Locate(r.id, prefix, kvtier.Depths{kvtier.GPU: held}) })
-		}
-	}
 }
 
 // Leave frees the slot. If the answer was whole, it starts to save it.
@@ -180,11 +128,10 @@ func (t *Turn) Leave(usage router.Usage, completed bool) {
 	r, b, s := t.replica, t.bank, t.slot
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.inFlight--; s == nil {
+	if delete(r.turns, t); s == nil {
 		return
 	}
 	s.busy, s.used = false, time.Now()
-	b.busy--
 	defer b.vacancies.Release(1)
 	if !completed || r.bank != b {
 		return
@@ -192,9 +139,9 @@ func (t *Turn) Leave(usage router.Usage, completed bool) {
 	if b.learnPrefill(usage); !t.judgeRestore(usage) {
 		return
 	}
-	if len(t.Prefix) >= leastBlocks && usage.PromptTokens > 0 {
+	if len(t.Prefix) >= leastBlocks && usage.PromptTokens > 0 && !t.crossed {
 		if s.unsaved = (&turnEnd{t.owner, t.Prefix, t.Asked, usage}); r.draining || r.lacks(b, s.unsaved) >= s.unsaved.tokens()/growthToSave {
-			r.startSave(b, s, false)
+			r.startSave(b, s, t.beside)
 		}
 	}
 }
