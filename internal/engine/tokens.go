@@ -34,7 +34,19 @@ func (c *Client) Tokenize(ctx context.Context, kind Kind, path string, body []by
 	if !plain {
 		return nil, ErrNoTokens
 	}
-	return c.tokensFrom(ctx, "/tokenize", body)
+	return c.tokensFrom(ctx, "/tokenize", unstreamed(body))
+}
+
+// unstreamed is for SGLang, whose tokenizer refuses a request for a stream. Keys within values keep their order.
+func unstreamed(body []byte) []byte {
+	var fields map[string]json.RawMessage
+	if !bytes.Contains(body, []byte(`"stream"`)) || json.Unmarshal(body, &fields) != nil {
+		return body
+	}
+	delete(fields, "stream")
+	delete(fields, "stream_options")
+	body, _ = json.Marshal(fields) // they have just been read
+	return body
 }
 
 func (c *Client) tokensFrom(ctx context.Context, path string, body []byte) ([]uint32, error) {

@@ -62,3 +62,10 @@ func TestSGLangSaysWhichHalfItDoes(t *testing.T) {
 		}
 	}
 }
+
+func TestATokenizerIsNotAskedForAStream(t *testing.T) {
+	got := unstreamed([]byte(`{"stream":true,"tools":[{"z":1,"a":2}],"stream_options":{}}`))
+	if want := `{"tools":[{"z":1,"a":2}]}`; string(got) != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
