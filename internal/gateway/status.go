@@ -57,7 +57,9 @@ func (g *Gateway) status() admin.Status {
 // unready says why the gateway should get no requests, if there is a reason.
 func (g *Gateway) unready() string {
 	// An ejected or warming replica counts: it still gets requests when there is no other.
-	canServe := func(s fleet.Status) bool { return s.State == fleet.Ready || s.State == fleet.Ejected || s.State == fleet.Warming }
+	canServe := func(s fleet.Status) bool {
+		return s.State == fleet.Ready || s.State == fleet.Ejected || s.State == fleet.Warming
+	}
 	switch {
 	case g.draining.Load():
 		return "draining"
