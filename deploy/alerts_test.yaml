@@ -157,6 +157,8 @@ tests:
       - {series: 'headway_dropped_log_lines{instance="well"}', values: 40+0x4 0+0x5}
       - {series: 'headway_leader{job="headless", instance="a"}', values: 0+0x10}
       - {series: 'headway_peer_gateways{job="headless", instance="a"}', values: 1+0x10}
+      - {series: 'headway_kv_events_connected{replica="ill"}', values: 0+0x10}
+      - {series: 'headway_kv_events_connected{replica="well"}', values: 1+0x10}
       - {series: 'headway_leader{job="led", instance="a"}', values: 0+0x10}
       - {series: 'headway_leader{job="led", instance="b"}', values: 1+0x10}
       - {series: 'headway_peer_gateways{job="led", instance="a"}', values: 1+0x10}
@@ -177,4 +179,5 @@ tests:
           - {labels: '{alertname="HeadwayScalingBlocked", pool="ill"}', value: 1}
           - {labels: '{alertname="HeadwayNoNodes", instance="ill", state="blocked"}', value: 1}
           - {labels: '{alertname="HeadwayLogLinesDropped", instance="ill"}', value: 1}
+          - {labels: '{alertname="HeadwayKVEventsDown", replica="ill"}', value: 1}
           - {labels: '{alertname="HeadwayNoLeader", job="headless"}', value: 1}

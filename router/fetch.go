@@ -46,10 +46,8 @@ type Saved struct {
 
 // A Fetch is how a replica is to get the part of a prompt that its GPU lacks, short of computing it.
 type Fetch struct {
-	// Held is how many of the prompt's blocks its GPU is believed to have, and Whole how long it would take to
-	// compute all of the prompt.
-	Held  int
-	Whole time.Duration
+	// Held is how many of the prompt's blocks its GPU is believed to have.
+	Held int
 	// Tokens is how much it is expected to load beyond those, and Tier the slowest that it loads from.
 	Tokens int
 	Tier   kvtier.Tier
@@ -95,10 +93,7 @@ func (f *fetch) headStart() float64 {
 
 func (c *choice) describeFetch(p *Replica) Fetch {
 	f := c.fetchFor(p)
-	out := Fetch{
-		Held: c.match.Held(p.cache), Whole: duration(p.model.Prefill(predictor.Prefill(c.tokens, 0))),
-		Peer: f.peer, Restore: f.restore, Limited: f.limited,
-	}
+	out := Fetch{Held: c.match.Held(p.cache), Peer: f.peer, Restore: f.restore, Limited: f.limited}
 	if f.from != fromPrefiller {
 		out.Tokens, out.Tier = int(math.Ceil(f.loaded())), kvtier.Tier(f.from)
 	}

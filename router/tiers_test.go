@@ -49,7 +49,7 @@ func TestATierThatIsSlowerThanComputingIsDeclinedWhereItCanBe(t *testing.T) {
 		if features != 0 {
 			want = Fetch{Tokens: 6400, Tier: kvtier.RAM, Limited: true}
 		}
-		if want.Whole = l.Fetch().Whole; l.Fetch() != want {
+		if l.Fetch() != want {
 			t.Errorf("got %+v, want %+v", l.Fetch(), want)
 		}
 		r.serve(l, want.Tokens, 0)

@@ -132,7 +132,7 @@ func TestTheConfigurationPageHasEveryKeyAndItsDefault(t *testing.T) {
 	var check func(key string, value reflect.Value)
 	check = func(key string, value reflect.Value) {
 		switch {
-		case value.Kind() == reflect.Struct:
+		case value.Kind() == reflect.Struct && key != "pools[].backends[].kv": // which has the pool's keys
 			for field, value := range value.Fields() {
 				check(strings.TrimPrefix(key+"."+field.Tag.Get("yaml"), "."), value)
 			}
