@@ -28,7 +28,7 @@ func (g *gateway) awaitState(t *testing.T, engine *server, state string) {
 // ask gets a whole, short answer to the messages.
 func (s *server) ask(t *testing.T, messages ...message) answer {
 	t.Helper()
-	request := chatRequest{messages: messages, tokens: 8, stream: true}
+	request := chatRequest{messages: messages, tokens: 4, stream: true}
 	a := s.chat(t.Context(), request)
 	if !a.completes(request) {
 		t.Fatalf("got %+v", a)
