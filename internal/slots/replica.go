@@ -16,6 +16,8 @@ const (
 	longestRest, longestRestWithoutReuse   = time.Minute, time.Hour
 )
 
+const emptiesIdleHint = "add --cache-ram 0, or each request empties its idle slots"
+
 var errNoReuse = errors.New("it reused nothing of a restored slot, as with a hybrid, recurrent or sliding-window model")
 
 // A place is all that decides how a replica's slots are reached. If that changes, it is met anew.
@@ -72,6 +74,9 @@ func (r *replica) meet() {
 	r.bank, r.problem = newBank(p), nil
 	r.keeper.stale.Store(true)
 	r.keeper.Log.Info("saving slots", "replica", r.id.Name(), "model", p.Model, "cache", p.Cache)
+	if p.emptiesIdle {
+		r.keeper.Log.Warn(emptiesIdleHint, "replica", r.id.Name())
+	}
 }
 
 // giveUp stops using the bank, unless that has been done.

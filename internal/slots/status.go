@@ -64,7 +64,7 @@ func (r *replica) status() ReplicaStatus {
 	switch b := r.bank; {
 	case b != nil:
 		if status.Model, status.Cache, status.Saving = b.Model, b.Cache, b.saves; b.emptiesIdle {
-			status.Hint = "add --cache-ram 0, or each request empties its idle slots"
+			status.Hint = emptiesIdleHint
 		}
 	case r.problem != nil:
 		status.Problem = r.problem.Error()

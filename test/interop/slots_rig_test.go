@@ -60,9 +60,9 @@ func startSavingLlama(t *testing.T, flags ...string) (engine *server, dir string
 	return startLlamaServers(t, 1, append(flags, "--slot-save-path", dir)...)[0], dir
 }
 
-func startSlotRig(t *testing.T) *slotRig {
+func startSlotRig(t *testing.T, flags ...string) *slotRig {
 	t.Helper()
-	flags := []string{"--parallel", "1", "--ctx-size", "4096", "--cache-ram", "0"}
+	flags = slices.Clip(slices.Concat(flags, []string{"--parallel", "1", "--ctx-size", "4096", "--cache-ram", "0"}))
 	near, nearDir := startSavingLlama(t, flags...)
 	far, farDir := startSavingLlama(t, flags...)
 	addr := freeAddrs(t, 1)[0]
@@ -138,14 +138,19 @@ func (g *gateway) awaitSlots(t *testing.T, replicas int) slotStatus {
 // restores returns how many have been done from a tier, as the metrics write it.
 func (g *gateway) restores(t *testing.T, tier string) string {
 	t.Helper()
+	return g.slotMetric(t, `restores_total{result="done",tier="`+tier+`"}`)
+}
+
+func (g *gateway) slotMetric(t *testing.T, series string) string {
+	t.Helper()
 	response, err := send(t.Context(), http.MethodGet, g.adminURL+"/metrics", nil)
 	must(t, err)
 	defer func() { _ = response.Body.Close() }()
 	text, err := io.ReadAll(response.Body)
 	must(t, err)
-	_, rest, _ := strings.Cut(string(text), `headway_slot_restores_total{result="done",tier="`+tier+`"} `)
-	count, _, _ := strings.Cut(rest, "\n")
-	return count
+	_, rest, _ := strings.Cut(string(text), "\nheadway_slot_"+series+" ")
+	value, _, _ := strings.Cut(rest, "\n")
+	return value
 }
 
 // A talk is one conversation. Its last message is the next question.
