@@ -11,9 +11,9 @@ import (
 // linkWeight prices a second for which a load keeps its link from others' loads.
 const linkWeight = 0.5
 
-// memoryWeight prices a second for which a load would keep all of a replica's memory, against one of prefill. With
-// less, slow loads fill the memory of a busy pool, which makes it busier and loading look better still.
-const memoryWeight = 5
+// backlogWeight multiplies the memory that a request keeps while it only waits for a link. With less, loads pile up
+// behind a slow one and fill a busy pool's memory, which makes it busier and loading look better still.
+const backlogWeight = 20
 
 // A source is where a replica gets tokens without computing them. The first four are the tiers.
 type source uint8
@@ -203,7 +203,7 @@ func (c *choice) loadCost(p *Replica, f *fetch, planned plan) float64 {
 		return cost + c.prefillerHarm
 	}
 	// All that time it keeps its part of the memory from others.
-	return cost + memoryWeight*p.pool.pressure()*f.takes()*c.tokens/p.memory()
+	return cost + p.pool.pressure()*(backlogWeight*f.waits+f.loading())*c.tokens/p.memory()
 }
 
 // pressure is how many others are held up by each second of prefill, as in a queue that is busy that often.

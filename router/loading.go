@@ -62,9 +62,14 @@ func (r *Router) Restored(now time.Time, l *Lease, from kvtier.Tier, took time.D
 	t, p := r.seconds(now), l.replica
 	if l.loadedAt, p.linkFree[l.fetch.from] = t, t; ok {
 		p.learnRate(t, source(from), l.fetch.last, took.Seconds())
-	} else {
-		l.doWithout(t)
+		return
 	}
+	// One that was given up on would have taken longer still, and must not be waited for again and again.
+	const unfinished = 3
+	if took.Seconds() >= l.fetch.loading()/2 {
+		p.learnRate(t, source(from), l.fetch.last, unfinished*took.Seconds())
+	}
+	l.doWithout(t)
 }
 
 // loading counts the requests that were predicted to be loading at some time since then.

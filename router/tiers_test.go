@@ -118,16 +118,18 @@ func TestASavedCopyIsRestoredOnlyWhereItCanBeAndPays(t *testing.T) {
 	if r.wantOn(l, 1, "shared"); !l.Fetch().Restore || l.Load().Cached != 15_360 {
 		t.Fatalf("got %+v and %+v", l.Fetch(), l.Load())
 	}
-	if r.Restored(r.now, l, kvtier.Shared, time.Second, false); l.Load().Cached != 0 || !near(r.PrefillLeft(r.now, l).Seconds(), 0.48, 0.1) {
+	if r.Restored(r.now, l, kvtier.Shared, time.Millisecond, false); l.Load().Cached != 0 || !near(r.PrefillLeft(r.now, l).Seconds(), 0.48, 0.1) {
 		t.Errorf("after a failure %v of prefill is left", r.PrefillLeft(r.now, l))
 	}
 	r.serve(l, 0, 0)
 
-	l = r.pick(saved())
-	r.Restored(r.now, l, kvtier.Shared, 5*time.Second, true)
-	r.serve(l, 15_360, 5*time.Second)
+	if l = r.pick(saved()); !l.Fetch().Restore {
+		t.Fatal("one missing file has ended restoring")
+	}
+	r.Restored(r.now, l, kvtier.Shared, 240*time.Millisecond, false)
+	r.serve(l, 0, 240*time.Millisecond)
 	if l = r.pick(saved()); l.Fetch().Restore {
-		t.Error("it restores at ten times the time of computing")
+		t.Error("it restores from a tier that was too slow to wait for")
 	}
 }
 

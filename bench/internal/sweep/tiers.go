@@ -90,12 +90,19 @@ func MeasureThroughput(ctx context.Context, run Run, prefixTokens int, target fl
 	return t, ctx.Err()
 }
 
+// sustain returns the highest level that was seen to meet the target.
 func (c *Cell) sustain(e entrant, from, target float64) Rate {
-	level, _ := threshold(from, 1.25, coarse, func(level float64) bool {
+	best := Rate{Row: Row{Rule: e.rule, Setting: e.Name}, Tiers: c.Specs[0].Tiers != nil}
+	threshold(from, 1.25, coarse, func(level float64) bool {
 		// One seed that is this far over settles the mean, and overloaded runs are slow.
-		return c.measure(e, level, 1).P90 > target*float64(c.Seeds) || c.measure(e, level, c.Seeds).P90 > target
+		if c.measure(e, level, 1).P90 > target*float64(c.Seeds) || c.measure(e, level, c.Seeds).P90 > target {
+			return true
+		} else if level > best.PerSecond {
+			best.PerSecond, best.Summary = level, c.measure(e, level, c.Seeds)
+		}
+		return false
 	})
-	return Rate{Row{e.rule, e.Name, c.measure(e, level, c.Seeds)}, c.Specs[0].Tiers != nil, level}
+	return best
 }
 
 // A Share shows how much of a trace's gain from tiers is the router's.
