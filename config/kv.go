@@ -7,6 +7,8 @@ import (
 	"net"
 	"net/url"
 	"strings"
+
+	"github.com/headway-gateway/headway/internal/upstream"
 )
 
 // KV says how to reach a replica's KV cache. In its texts, {host} and {port} are the replica's own.
@@ -34,6 +36,9 @@ func (k KV) For(hostPort string, own KV) KV {
 		host = "[" + host + "]"
 	}
 	fill := strings.NewReplacer("{host}", host, "{port}", port).Replace
+	if own.savesSlots() { // the two are ways to the same files
+		k.Slots, k.Node = "", ""
+	}
 	return KV{
 		Events: fill(cmp.Or(own.Events, k.Events)), Replay: fill(cmp.Or(own.Replay, k.Replay)),
 		LMCache: fill(cmp.Or(own.LMCache, k.LMCache)), LMCacheInstance: fill(cmp.Or(own.LMCacheInstance, k.LMCacheInstance)),
@@ -44,6 +49,7 @@ func (k KV) For(hostPort string, own KV) KV {
 
 func (c *Config) checkKV(k *checker) {
 	const leastWarm = 1 << 20
+	publishers := map[string]string{}
 	for i, pool := range c.Pools {
 		field := fmt.Sprintf("pools[%d]", i)
 		k.require(pool.KV.Warm == 0 || pool.KV.Warm >= leastWarm, field+".kv.warm", "must be 0, or at least %v", Size(leastWarm))
@@ -58,6 +64,11 @@ func (c *Config) checkKV(k *checker) {
 			k.require(backend.KV.BootstrapPort == 0 || backend.Role != "decode", field+".kv.bootstrapPort", "is for a replica that prefills")
 			backend.KV.checkEach(k, field+".kv")
 			pool.KV.For(anyReplica, backend.KV).checkTogether(k, field+".kv")
+			if target, err := upstream.NewTarget(backend.URL, "", ""); err == nil {
+				events := pool.KV.For(target.HostPort, backend.KV).Events
+				k.require(events == "" || publishers[events] == "", field, "would follow the events of %s, at %s; give each its own kv.events", publishers[events], events)
+				publishers[events] = field
+			}
 		}
 	}
 }
@@ -72,10 +83,10 @@ func (k KV) checkEach(check *checker, field string) {
 		isSocket := isTCP && isHostPort(address) && !strings.HasPrefix(address, "*") || strings.HasPrefix(socket[1], "ipc://")
 		check.require(socket[1] == "" || isSocket, field+"."+socket[0], "must be an address to connect to, such as tcp://{host}:5557")
 	}
-	for _, service := range [][2]string{{"lmcache", k.LMCache}, {"node", k.Node}} {
+	for _, service := range [][3]string{{"lmcache", k.LMCache, "8080"}, {"node", k.Node, "9191"}} {
 		u, err := url.Parse(service[1])
 		isURL := err == nil && u.Host != "" && (u.Scheme == "http" || u.Scheme == "https")
-		check.require(service[1] == "" || isURL, field+"."+service[0], "must be a URL such as http://{host}:9000")
+		check.require(service[1] == "" || isURL, field+"."+service[0], "must be a URL such as http://{host}:%s", service[2])
 	}
 	check.require(0 <= k.PeerPort && k.PeerPort <= math.MaxUint16, field+".peerPort", "must be a port, such as 5710")
 	check.require(0 <= k.BootstrapPort && k.BootstrapPort <= math.MaxUint16, field+".bootstrapPort", "must be a port, such as 8998")
@@ -84,6 +95,7 @@ func (k KV) checkEach(check *checker, field string) {
 // checkTogether is for the settings as they hold for one replica.
 func (k KV) checkTogether(check *checker, field string) {
 	check.require(k.Replay == "" || k.Events != "", field, "has replay, which needs events")
+	check.require(k.Replay == "" || k.Replay != k.Events, field, "has one address for events and replay, which are two sockets")
 	check.require(k.LMCacheInstance == "" || k.LMCache != "", field, "has lmcacheInstance, which needs lmcache")
 	check.require(k.Slots == "" || k.Node == "", field, "has both slots and node, which are two ways to the same files")
 }

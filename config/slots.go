@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -56,13 +57,19 @@ func (c *Config) checkSlots(k *checker) {
 			"cannot save slots from a sandbox, which can write to no folder outside it; drop slots and node, or launch.sandbox")
 	}
 	s := c.KVStore
-	k.require(saves || s == defaultKVStore() || c.Role == "node", "kvStore", "needs a pool or a backend with kv.slots or kv.node")
+	k.require(saves || s == defaultKVStore(), "kvStore", "needs a pool or a backend with kv.slots or kv.node")
 	k.require(s.RAM.MaxSize > 0 || s.Disk.MaxSize > 0 || s.Bucket.MaxSize > 0, "kvStore", "needs a tier whose maxSize is above zero")
 	k.require(s.RAM.MaxSize > 0 || s.RAM.Dir == "", "kvStore.ram", "needs a maxSize above zero")
 	k.require(s.Disk.MaxSize > 0 || s.Disk.Dir == "", "kvStore.disk", "needs a maxSize above zero")
 	k.require(s.RAM.Dir == "" || filepath.Clean(s.RAM.Dir) != filepath.Clean(s.Disk.Dir), "kvStore.ram.dir", "must differ from kvStore.disk.dir")
 	k.require((s.Bucket.MaxSize > 0) == (s.Bucket.URL != ""), "kvStore.bucket", "needs both a url and a maxSize above zero")
+	k.require(s.Bucket.URL == "" || !slices.Contains([]string{"file://" + filepath.Clean(s.RAM.Dir), "file://" + filepath.Clean(s.Disk.Dir)}, strings.TrimRight(s.Bucket.URL, "/")),
+		"kvStore.bucket.url", "must not be another tier's folder")
 	checkBucketURL(k, "kvStore.bucket.url", s.Bucket.URL)
+	const leastTier = 1 << 20
+	for i, size := range []Size{s.RAM.MaxSize, s.Disk.MaxSize, s.Bucket.MaxSize} {
+		k.require(size == 0 || size >= leastTier, "kvStore."+[]string{"ram", "disk", "bucket"}[i]+".maxSize", "must be 0, or at least %v", Size(leastTier))
+	}
 	k.require(s.Expiry >= time.Second, "kvStore.expiry", "must be at least 1s")
 	c.checkNode(k)
 }
@@ -73,8 +80,10 @@ func (c *Config) checkNode(k *checker) {
 	s := c.Node
 	k.require(s.Token == "" || len(s.Token) >= shortestToken, "node.token", "must have at least %d characters", shortestToken)
 	if s.TLS.check(k, "node.tls"); c.Role != "node" {
+		k.require(s.Slots == "" && !s.Anonymous && s.Listen == defaultNode().Listen, "node", "has listen, slots or anonymous, which are for the role node; a gateway's own folder is kv.slots")
 		return
 	}
+	k.require(len(c.Pools) == 0, "pools", "are for a gateway, and the role node serves none")
 	k.require(s.Slots != "", "role", "node needs node.slots, or --slots: the --slot-save-path of this machine's llama.cpp servers")
 	k.require(isHostPort(s.Listen), "node.listen", "%q is not an address such as 127.0.0.1:9191", s.Listen)
 	guarded := s.Token != "" || s.TLS.ClientCAFile != ""

@@ -3,6 +3,7 @@ package router
 import (
 	"cmp"
 	"math"
+	"slices"
 
 	"github.com/headway-gateway/headway/kvtier"
 	"github.com/headway-gateway/headway/predictor"
@@ -63,7 +64,7 @@ func (r *Router) newChoice(now float64, q *Request, candidates []*Replica) choic
 	if q.MaxTokens > 0 {
 		c.output = min(c.output, float64(q.MaxTokens))
 	}
-	if c.tiered = pool.tiered || q.Saved.Blocks > 0; c.tiered && !q.Plain {
+	if c.tiered = r.tiered && slices.ContainsFunc(candidates, isTiered) || q.Saved.Blocks > 0; c.tiered && !q.Plain {
 		c.choosePeer(r.serving(q.Target))
 		r.choosePrefiller(&c, candidates)
 	}

@@ -136,7 +136,7 @@ func (c *choice) owned(p *Replica) float64 {
 func (c *choice) choosePeer(serving []*Replica) {
 	most := 0.0
 	for _, p := range serving {
-		if held := c.held(p.ram); held > most && p.offer.Features&Pulling != 0 && p.up && !p.ejected {
+		if held := c.held(p.ram); held > most && p.offer.Peers != "" && p.up && !p.ejected {
 			c.peer, most = p, held
 		}
 	}
@@ -171,7 +171,7 @@ func (c *choice) planFetch(p *Replica) {
 	}
 	offer(own)
 
-	if c.peer != nil && p.offer.Features&Pulling != 0 && c.held(c.peer.ram) > max(near.reach, c.held(p.disk)) {
+	if c.peer != nil && p.offer.Peers == c.peer.offer.Peers && c.held(c.peer.ram) > max(near.reach, c.held(p.disk)) {
 		pull := near.extend(c.now, p, fromPeer, c.held(c.peer.ram))
 		pull.peer = c.peer
 		offer(pull)

@@ -72,7 +72,7 @@ func (r *Router) join(replica *Replica, old map[string]*pool) {
 		}
 		p.members, p.rival, r.pools[key] = nil, nil, p
 	}
-	p.members, p.tiered = append(p.members, replica), p.tiered || replica.offer.Role != Both || replica.ram != nil
+	p.members, r.tiered = append(p.members, replica), r.tiered || isTiered(replica)
 	if before := replica.model; replica.pool != p {
 		replica.pool, replica.model = p, predictor.New(p.model)
 		if keepsRates {

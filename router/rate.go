@@ -15,10 +15,13 @@ type rate struct {
 // hopes are the rates of sources that have not been tried, as shares of computing. They are low enough to get each tried.
 var hopes = [sources]float64{fromRAM: 0.1, fromDisk: 0.3, fromShared: 0.5, fromPeer: 0.3, fromPrefiller: 0.05}
 
-// retryAfter is when a source that is avoided for being slow gets hoped for again.
-const retryAfter = 300 // seconds
-
 func (r *rate) known() bool { return r.tokens.value > 0 }
+
+// isStale says when a source that is avoided for being slow is hoped for again: soon, if that rests on few loads.
+func (r *rate) isStale(now float64) bool {
+	const perLoad, longest = 10, 300 // seconds
+	return now-r.learnedAt >= min(perLoad*float64(r.tokens.count), longest)
+}
 
 func (r *rate) perToken() float64 { return r.seconds.value / r.tokens.value }
 
@@ -50,7 +53,7 @@ func (p *Replica) rateOf(from source) *rate {
 
 func (p *Replica) perToken(now float64, from source) float64 {
 	r := p.rateOf(from)
-	if r.known() && now-p.pool.loads[from].learnedAt < retryAfter {
+	if r.known() && !p.pool.loads[from].isStale(now) {
 		return r.perToken()
 	}
 	hope := hopes[from] * p.model.Prefill(predictor.Work{Tokens: 1})

@@ -24,6 +24,8 @@ type Offer struct {
 	Features Features
 	// Role is its part where prefill and decode are split.
 	Role Role
+	// Peers, if set, names a group of replicas that can pull prefixes from each other's RAM.
+	Peers string
 	// Offloads is set if its engine keeps prefixes in tiers below the GPU.
 	Offloads bool
 	// ContextTokens is the longest request that it takes.

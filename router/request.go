@@ -26,8 +26,6 @@ const (
 	Salting Features = 1 << iota
 	// Continuing goes on from an unfinished assistant message.
 	Continuing
-	// Pulling loads a prefix from the RAM of a peer that has the feature too.
-	Pulling
 	// Limiting can be told to load no more than so many tokens, and to compute the rest.
 	Limiting
 	// MustSplit marks a replica that can play only its Role, and only with another that is so marked.

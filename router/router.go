@@ -58,6 +58,7 @@ type Router struct {
 	pools    map[string]*pool
 	memory   *Memory // from an earlier run, for replicas that have not answered yet
 
+	tiered    bool // some replica has had lower tiers or a role
 	changing  bool
 	picks     uint64
 	round     uint64
@@ -86,8 +87,6 @@ type pool struct {
 	held   average // the share of requests that had to wait
 	// headStart is the longest of recent loads, and so the earliest that a request may go to a busy replica.
 	headStart float64
-	// tiered is set once a member has lower tiers or a role.
-	tiered bool
 
 	// refusing is set while every request since refusingSince has been refused as too slow.
 	refusing      bool

@@ -96,3 +96,10 @@ func TestOneHalfServesAloneUnlessItCannot(t *testing.T) {
 		}
 	}
 }
+
+func TestAHalfIsSplitBesideAWholeReplicaOfOtherModels(t *testing.T) {
+	r := newRig(t, Offer{}, Offer{Role: Prefill, Features: MustSplit}, Offer{Role: Decode, Features: MustSplit})
+	r.SetOffer(r.replicas[0], Offer{Models: []string{"m", "other"}})
+	r.occupy(r.replicas[0], time.Minute)
+	r.wantOn(r.pick(r.request(640)), 2, "prefiller")
+}

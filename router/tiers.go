@@ -23,9 +23,12 @@ type tiers struct {
 	fetch     fetch            // for the request being priced
 }
 
+// isTiered reports whether it has lower tiers, can pull from a peer's, or has a role.
+func isTiered(p *Replica) bool { return p.ram != nil || p.offer.Peers != "" || p.offer.Role != Both }
+
 func (r *Router) openTiers(p *Replica) {
 	if p.ram == nil {
-		p.ram, p.disk, p.pool.tiered = r.index.NewLowerCache(), r.index.NewLowerCache(), true
+		p.ram, p.disk, r.tiered = r.index.NewLowerCache(), r.index.NewLowerCache(), true
 	}
 	if p.pool.shared == nil {
 		p.pool.shared = r.index.NewLowerCache()
@@ -73,7 +76,15 @@ func (r *Router) trust(p *Replica, t kvtier.Tier) {
 	if r.openTiers(p); !speaksOfIt(p) && !slices.ContainsFunc(p.pool.members, speaksOfIt) {
 		p.tier(t).Clear()
 	}
+	if t == kvtier.Shared && p.guesses(kvtier.Disk) {
+		p.disk.Clear()
+	}
 	p.trust[t] = trustedFor
+}
+
+// guesses reports whether the tier is inferred. An engine that speaks of a slower one would speak of its disk too.
+func (p *Replica) guesses(t kvtier.Tier) bool {
+	return p.trust[t] == 0 && (t != kvtier.Disk || p.trust[kvtier.Shared] == 0)
 }
 
 // Forget drops what is known of the replica's own tiers, as after its restart.
@@ -117,7 +128,7 @@ func (r *Router) writeThrough(l *Lease) {
 	}
 	isNew := float64(l.blocks)*(1-l.load.Cached/l.load.Tokens) >= sizeable
 	for t := kvtier.RAM; t <= kvtier.Shared; t++ {
-		if p.trust[t] == 0 && p.offer.Offloads {
+		if p.offer.Offloads && p.guesses(t) {
 			l.guessed[t], l.claims[t] = true, p.tier(t).Copy(l.claim)
 		} else if p.trust[t] > 0 && isNew {
 			p.trust[t]--

@@ -63,7 +63,7 @@ func TestATierThatIsSlowerThanComputingIsDeclinedWhereItCanBe(t *testing.T) {
 
 func TestWaitingForTheWarmReplicaIsWeighedAgainstPullingFromIt(t *testing.T) {
 	for busyFor, want := range map[time.Duration]int{0: 0, 5 * time.Second: 1} {
-		r := newRig(t, Offer{Features: Pulling}, Offer{Features: Pulling})
+		r := newRig(t, Offer{Peers: "a"}, Offer{Peers: "a"})
 		q := r.lying(32_000, r.replicas[0], kvtier.RAM)
 		if busyFor > 0 {
 			r.occupy(r.replicas[0], busyFor)
@@ -76,7 +76,7 @@ func TestWaitingForTheWarmReplicaIsWeighedAgainstPullingFromIt(t *testing.T) {
 }
 
 func TestADrainingPeerStillGivesButNotToAPlainRequest(t *testing.T) {
-	r := newRig(t, Offer{Features: Pulling}, Offer{Features: Pulling})
+	r := newRig(t, Offer{Peers: "a"}, Offer{Peers: "a"})
 	r.SetDraining(r.replicas[0], true)
 	r.wantOn(r.pick(r.lying(8000, r.replicas[0], kvtier.RAM)), 1, "peer")
 	q := r.lying(8000, r.replicas[0], kvtier.RAM)
@@ -191,5 +191,24 @@ func TestALongLoadIsNotTakenForAFreeze(t *testing.T) {
 	}
 	if silence <= 45 || silence == 600 {
 		t.Errorf("it counts as frozen after %d s", silence)
+	}
+}
+
+func TestNothingIsPulledFromAnotherGroup(t *testing.T) {
+	r := newRig(t, Offer{Peers: "a"}, Offer{Peers: "b"})
+	r.SetDraining(r.replicas[0], true)
+	r.wantOn(r.pick(r.lying(8000, r.replicas[0], kvtier.RAM)), 1, "")
+}
+
+func TestNoDiskIsPresumedBelowAnEngineThatSpeaksOfItsSharedTier(t *testing.T) {
+	r := newRig(t, Offer{Offloads: true})
+	p, before, after := r.replicas[0], r.request(6400), r.request(6400)
+	for _, q := range []*Request{before, after} {
+		r.serve(r.pick(q), 0, 0)
+		r.Locate(p, q.Prefix, kvtier.Depths{kvtier.RAM: 100, kvtier.Shared: 100})
+		r.Locate(p, q.Prefix, kvtier.Depths{kvtier.Shared: 100})
+		if got := r.Holders(q.Prefix)[p]; got != (kvtier.Depths{kvtier.Shared: 100}) {
+			t.Errorf("it holds %v", got)
+		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"time"
 )
 
 // Props is what llama.cpp says of its process.
@@ -76,10 +77,16 @@ func (c *Client) SaveSlot(ctx context.Context, slot int, name string) (file Slot
 	return file, err
 }
 
-// RestoreSlot undoes SaveSlot. If it fails, the slot is empty.
-func (c *Client) RestoreSlot(ctx context.Context, slot int, name string) error {
-	_, err := c.post(ctx, fmt.Sprintf("/slots/%d?action=restore", slot), map[string]any{"filename": name})
-	return err
+// RestoreSlot undoes SaveSlot, and returns the time that the engine spent on that alone. If it fails, the slot is empty.
+func (c *Client) RestoreSlot(ctx context.Context, slot int, name string) (time.Duration, error) {
+	var reply struct {
+		Timings struct {
+			Milliseconds float64 `json:"restore_ms"`
+		}
+	}
+	body, err := c.post(ctx, fmt.Sprintf("/slots/%d?action=restore", slot), map[string]any{"filename": name})
+	_ = json.Unmarshal(body, &reply) // the restore stands without its timing
+	return time.Duration(min(max(reply.Timings.Milliseconds, 0), 1e6) * float64(time.Millisecond)), err
 }
 
 // TouchSlot replaces what a slot holds with a token or two.

@@ -22,7 +22,7 @@ func (f *Fleet) checkIsolation(ch change) error {
 		for _, k := range contacts {
 			b := f.byName[k.link.Target.Name()]
 			if k.failsToIsolate(ch.config, t.Tenant) && (old == nil || b == nil || !b.failsToIsolate(f.config, old.Tenant)) {
-				return fmt.Errorf("the tenant %q has isolateCache, but %s (%s) has no cache salt; only vLLM and SGLang do. Limit the tenant's models, or drop the setting",
+				return fmt.Errorf("the tenant %q has isolateCache, but %s (%s) has no cache salt; only vLLM and SGLang do, and not with kv.lmcacheInstance. Limit the tenant's models, or drop the setting",
 					t.Name, k.link.Target.Name(), k.info.Kind)
 			}
 		}
@@ -31,7 +31,7 @@ func (f *Fleet) checkIsolation(ch change) error {
 }
 
 func (k *contact) failsToIsolate(c *config.Config, t config.Tenant) bool {
-	if !t.IsolateCache || k.info.Kind == "" || k.info.Kind.Features()&router.Salting != 0 {
+	if !t.IsolateCache || k.info.Kind == "" || k.features(c)&router.Salting != 0 {
 		return false
 	}
 	offer := k.offer(c)

@@ -44,11 +44,25 @@ func (k *contact) peerPort(c *config.Config) int {
 	return cmp.Or(k.kv.PeerPort, poolNamed(c, k.pool).KV.PeerPort)
 }
 
-// kvFeatures returns what the gateway can have it do with its cache.
-func (k *contact) kvFeatures(c *config.Config) (features router.Features) {
-	hasPeerPort, hasLMCache := k.peerPort(c) != 0, cmp.Or(k.kv.LMCache, poolNamed(c, k.pool).KV.LMCache) != ""
-	if k.info.Kind == engine.VLLM && (hasPeerPort || hasLMCache) || k.info.Kind == engine.SGLang && hasLMCache {
-		features |= router.Pulling
+// peers names the replicas that it can pull from: those that use the same means, in its own pool. Another pool
+// may serve other weights under the same name.
+func (k *contact) peers(c *config.Config) string {
+	switch kv := k.kvIn(c); {
+	case k.info.Kind == engine.VLLM && kv.PeerPort != 0:
+		return "p2p " + k.pool
+	case k.info.Kind != engine.VLLM && k.info.Kind != engine.SGLang || kv.LMCache == "":
+		return ""
+	case kv.LMCacheInstance != "":
+		return "controller " + kv.LMCache + " " + k.pool
+	default:
+		return "lmcache " + k.pool
+	}
+}
+
+func (k *contact) features(c *config.Config) router.Features {
+	features := k.info.Kind.Features()
+	if k.kvIn(c).LMCacheInstance != "" { // that connector ignores cache_salt
+		features &^= router.Salting
 	}
 	if k.metrics.Limits {
 		features |= router.Limiting

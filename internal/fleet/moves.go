@@ -118,6 +118,7 @@ func (f *Fleet) setLeaving(r *router.Router, b *Backend, leaving bool) {
 		f.startMove(r, b, HandOver)
 	} else {
 		b.endMove(r)
+		f.warmUp(r, b) // it may have been restarted meanwhile
 	}
 }
 

@@ -202,8 +202,8 @@ func (w *watcher) logChange() {
 
 func (k *contact) offer(c *config.Config) router.Offer {
 	offer := router.Offer{
-		Standby: standbyGroup(c, k.pool), Pools: k.podPools, Features: k.info.Kind.Features() | k.kvFeatures(c),
-		Role: k.part(), Offloads: k.metrics.Offloads,
+		Standby: standbyGroup(c, k.pool), Pools: k.podPools, Features: k.features(c),
+		Role: k.part(), Peers: k.peers(c), Offloads: k.metrics.Offloads,
 		ContextTokens: k.info.SlotTokens, CacheTokens: k.metrics.CacheTokens, Slots: k.info.Slots,
 	}
 	for _, model := range k.info.Models {

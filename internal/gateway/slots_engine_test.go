@@ -16,6 +16,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 )
 
 // A fakeLlama has llama.cpp's slots, with a token for each byte. Like llama.cpp, it takes a file from any weights.
@@ -29,6 +30,8 @@ type fakeLlama struct {
 	weights, marker string
 	// forgets is for a model that reuses nothing of a restored slot, and diskFull for saves that write nothing.
 	forgets, diskFull bool
+	// restoresAfter stands for a batch that a restore has to wait for.
+	restoresAfter time.Duration
 	// deferred counts the requests and restores that were aimed at a busy slot.
 	deferred, restores int
 	// A prompt with "hold" in it stays in its slot until hold is closed.
@@ -168,6 +171,7 @@ func (f *fakeLlama) save(id int, path string) (tokens, size int) {
 
 func (f *fakeLlama) restore(id int, path string) bool {
 	s := f.idle(&id)
+	time.Sleep(f.restoresAfter)
 	file, err := os.ReadFile(path)
 	if f.restores, s.text = f.restores+1, ""; err == nil && !f.forgets {
 		s.text = string(file[fakeFileStart:])

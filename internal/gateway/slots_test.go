@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/headway-gateway/headway/config"
 	"github.com/headway-gateway/headway/internal/admin"
@@ -290,5 +291,34 @@ func TestAQueuedRequestsFileIsBroughtIntoRAM(t *testing.T) {
 	await(t, "the first is answered", held)
 	if cached := g.logged(await(t, "the second is answered", queued)).CachedTokens; cached == 0 || g.metric("slot_restores_total", "ram", "done") != 1 {
 		t.Errorf("it reused %d tokens, and not from RAM", cached)
+	}
+}
+
+func TestARestoreInVainEndsNothingWhereOnlyTheStartWasSharedOrOthersHaveWorked(t *testing.T) {
+	t.Parallel()
+	engine := newFakeLlama(t, 1)
+	g := saving(t, engine).startSaving(t)
+	for _, word := range []string{"one", "two", "three"} {
+		g.shelve(story(word))
+	}
+	for i, inVain := range []string{story("one")[:5000] + "and then another end", story("two")} {
+		engine.with(func() { engine.forgets = true })
+		g.tell(inVain)
+		engine.with(func() { engine.forgets = false })
+		if g.awaitSaved(); g.tell(story([]string{"one", "three"}[i])) < 7000 || g.metric("slot_unused_restores_total") != float64(i+1) {
+			t.Errorf("restoring ended after %d in vain", i+1)
+		}
+		g.awaitSaved()
+	}
+}
+
+func TestTheWaitForTheEngineIsNotTakenForTheTiersRate(t *testing.T) {
+	t.Parallel()
+	engine := newFakeLlama(t, 1)
+	g := saving(t, engine).startSaving(t)
+	g.shelve(story("one"))
+	engine.with(func() { engine.restoresAfter = 2 * time.Second })
+	if g.tell(story("one")) == 0 || g.metric("slot_restore_seconds_sum") >= 2 {
+		t.Errorf("the restore counts as %v s", g.metric("slot_restore_seconds_sum"))
 	}
 }

@@ -14,7 +14,7 @@ type warmParts struct{ warmer *warm.Warmer }
 
 func (g *Gateway) prepareWarming(options *proxy.Options) {
 	g.warmer = warm.New(warm.Options{
-		Dispatcher: g.dispatcher, Fleet: g.fleet, Log: g.log, Metrics: g.recorder.Registry,
+		Dispatcher: g.dispatcher, Fleet: g.fleet, Log: g.log, Metrics: g.recorder.Registry, PurgedAt: g.slots.PurgedAt,
 		Replay: func(ctx context.Context, p *warm.Prompt, to *router.Replica) error { return g.proxy.Replay(ctx, p, to) },
 		Prepare: func(ctx context.Context, m *fleet.Move) {
 			if m.Kind == fleet.WarmUp {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/headway-gateway/headway/config"
+	"github.com/headway-gateway/headway/internal/admin"
 	"github.com/headway-gateway/headway/internal/fleet"
 )
 
@@ -242,4 +243,48 @@ func TestNoPromptIsKeptUnlessThatIsAskedFor(t *testing.T) {
 	}
 	keep(0)
 	g.awaitMetric(0, "warm_bytes")
+}
+
+func TestAReplicaIsWarmedWhenItsDrainIsUndone(t *testing.T) {
+	t.Parallel()
+	a, b := newMock(t, call.answer), newMock(t, call.answer)
+	g := over(a, b).with(keepingPrompts).start(t)
+	g.drain(b, true)
+	for range 2 {
+		g.ok(asking("topic", "why?"))
+	}
+	g.drain(b, false)
+	g.awaitReplays(b, 1)
+}
+
+func TestThePromptOfARequestThatAPurgeOvertookIsNotKept(t *testing.T) {
+	t.Parallel()
+	arrived, release := make(chan struct{}), make(chan struct{})
+	m := newMock(t, func(c call) {
+		if close(arrived); c.until(release) {
+			c.answer()
+		}
+	})
+	g := over(m).with(keepingPrompts).start(t)
+	go func() {
+		defer close(release)
+		<-arrived
+		if _, err := g.api.Purge(t.Context(), admin.Purge{All: true}); err != nil {
+			t.Error(err)
+		}
+	}()
+	g.ok(asking("secret", "why?"))
+	g.awaitMetric(0, "warm_bytes")
+}
+
+func TestIsolationIsRefusedWhereLMCacheWouldIgnoreTheSalt(t *testing.T) {
+	t.Parallel()
+	g := over(newMock(t, call.answer).asVLLM("")).start(t)
+	err := g.reload(func(c *config.Config) {
+		c.Tenants = []config.Tenant{{Name: "a", Keys: []string{"key-of-tenant-a"}, IsolateCache: true}}
+		c.Pools = []config.Pool{{Name: c.Pools[0].Name, Backends: c.Pools[0].Backends, KV: config.KV{LMCache: "http://127.0.0.1:1", LMCacheInstance: "one"}}}
+	})
+	if err == nil || !strings.Contains(err.Error(), "not with kv.lmcacheInstance") {
+		t.Errorf("got %v", err)
+	}
 }

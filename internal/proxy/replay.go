@@ -23,7 +23,7 @@ func (a *attempt) keepPrompt(status int) {
 	}
 	if prompts := a.Warmer.Of(a.endpoint); prompts.Worthwhile(a.ticket.Prefix, len(a.body)) {
 		prompts.Keep(time.Now(), &warm.Prompt{
-			Target: a.ticket.Target, Tenant: a.record.Tenant, Path: strings.Clone(a.path()), Prefix: slices.Clone(a.ticket.Prefix),
+			Target: a.ticket.Target, Tenant: a.record.Tenant, Asked: a.record.Arrived, Path: strings.Clone(a.path()), Prefix: slices.Clone(a.ticket.Prefix),
 			Body: a.request.Primer(a.route, openai.Edits{Model: a.ticket.Model, DropPriority: true}),
 		})
 	}
@@ -70,7 +70,7 @@ func (x *exchange) replay(ctx context.Context) error {
 }
 
 func (x *exchange) parseKept(p *warm.Prompt) error {
-	x.method, x.target, x.body = http.MethodPost, p.Path, p.Body
+	x.method, x.target, x.body, x.record.Arrived = http.MethodPost, p.Path, p.Body, p.Asked
 	x.header.add(jsonType.Name, jsonType.Value)
 	x.route, _, _ = openai.FindRoute(x.method, x.target) // it was found before
 	if err := x.request.Scan(x.body); err != nil {

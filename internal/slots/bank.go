@@ -19,6 +19,7 @@ type bank struct {
 	saves     int          // under way
 	stalls    atomic.Int32 // see mostStalls
 	unused    int          // restores in a row that brought no reuse
+	proven    bool         // one has brought reuse, so the model can
 	// The engine has lately spent so many seconds on so many tokens of prompts.
 	seconds, tokens float64
 }

@@ -113,6 +113,18 @@ func (k *Keeper) PurgeAll(ctx context.Context) (int, error) {
 	return k.store.Load().purge(ctx, everyone)
 }
 
+// PurgedAt returns when the tenant's files were last purged, here or by a gateway that shares a tier. It is zero if
+// that is longer ago than their expiry.
+func (k *Keeper) PurgedAt(tenant string) time.Time {
+	if k == nil {
+		return time.Time{}
+	}
+	s := k.store.Load()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.MaxFunc([]time.Time{s.purged[ownerOf(tenant)], s.purged[everyone]}, time.Time.Compare)
+}
+
 func (k *Keeper) watch() {
 	for swept := (time.Time{}); ; {
 		sweep := time.Since(swept) > sweepEvery

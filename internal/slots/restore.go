@@ -15,6 +15,7 @@ const leastPatience, mostPatience = 250 * time.Millisecond, 20 * time.Second
 // A Restore is how one went. It is zero if none was tried.
 type Restore struct {
 	Tier kvtier.Tier
+	// Took is the time that is down to the tier. It leaves out the wait for the engine's batch, and a host's stall.
 	Took time.Duration
 	Done bool
 }
@@ -68,11 +69,16 @@ func (t *Turn) wants(m match, fetch router.Fetch, saved router.Saved) bool {
 func (t *Turn) restore(ctx context.Context, store *store, m match) Restore {
 	began, k := time.Now(), t.replica.keeper
 	name, from, err := t.stage(ctx, store, m)
+	took := time.Since(began)
 	if err == nil {
-		err = t.load(ctx, name)
+		var loading time.Duration
+		loading, err = t.load(ctx, name)
+		took += loading
 		t.replica.removeLater(name)
+	} else if errors.Is(err, errHostStalled) {
+		took = 0
 	}
-	outcome := Restore{from.id, time.Since(began), err == nil}
+	outcome := Restore{from.id, took, err == nil}
 	if err != nil {
 		result := "failed"
 		if errors.Is(err, errTooSlow) {
@@ -91,7 +97,7 @@ func (t *Turn) restore(ctx context.Context, store *store, m match) Restore {
 }
 
 // load has the engine read the file. That waits for the end of its batch, as the request itself would.
-func (t *Turn) load(ctx context.Context, name string) error {
+func (t *Turn) load(ctx context.Context, name string) (took time.Duration, _ error) {
 	r := t.replica
 	ctx, cancel := context.WithTimeoutCause(ctx, mostPatience, errTooSlow)
 	defer cancel()
@@ -99,13 +105,13 @@ func (t *Turn) load(ctx context.Context, name string) error {
 	if errors.Is(err, errChanged) {
 		r.giveUp(t.bank, err)
 	} else if err == nil {
-		err = r.engine.RestoreSlot(ctx, t.slot.id, name)
+		took, err = r.engine.RestoreSlot(ctx, t.slot.id, name)
 	}
 	if ctx.Err() != nil { // the engine may yet do it, even after the request, so nothing of this turn is saved
 		t.Prefix = nil
-		return context.Cause(ctx)
+		return 0, context.Cause(ctx)
 	}
-	return err
+	return took, err
 }
 
 // judgeRestore gives the replica a rest if the reply shows that a restore was in vain. It reports whether all is well.
@@ -117,10 +123,14 @@ func (t *Turn) judgeRestore(usage router.Usage) bool {
 	// Bytes map to tokens only roughly, and a template's own start is reused in any case.
 	const leastShare = 8
 	if expected := usage.PromptTokens * m.blocks / len(t.Prefix); usage.CachedTokens >= expected/leastShare {
-		r.restedWithoutReuse, t.bank.unused = 0, 0
+		r.restedWithoutReuse, t.bank.unused, t.bank.proven = 0, 0, true
 		return true
 	}
 	r.keeper.metrics.unused.WithLabelValues().Inc()
+	// A shared start in bytes need not be one in tokens, as when a template puts the tools last.
+	if isNextTurn := m.blocks >= len(m.Prefix)-1; !isNextTurn {
+		return true
+	}
 	// Another request may have come between the restore and this one. Then only a run of such replies tells.
 	const tellingRun = 8
 	if t.bank.unused++; (t.upset || r.keeper.isShared()) && t.bank.unused < tellingRun {
@@ -132,6 +142,8 @@ func (t *Turn) judgeRestore(usage router.Usage) bool {
 		store.discard(ctx, m.file, "unused")
 		return nil
 	})
-	r.rest(errNoReuse)
-	return false
+	if !t.bank.proven {
+		r.rest(errNoReuse)
+	}
+	return t.bank.proven
 }

@@ -13,6 +13,8 @@ import (
 // mostStalls is how many files in a row a host may be too slow to take, before its replica rests.
 const mostStalls = 3
 
+var errHostStalled = errors.New("the engine's folder did not take the file")
+
 // stage puts the file in the engine's folder, and returns its name there and the tier that it came from.
 func (t *Turn) stage(ctx context.Context, store *store, m match) (string, *tier, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, min(max(m.saves()/2, leastPatience), mostPatience), errTooSlow)
@@ -61,6 +63,9 @@ func (t *Turn) blame(cause error, store *store, slow *tier) error {
 		store.fail(slow, fmt.Errorf("cannot read a file: %w", cause), &slow.unreadable)
 	case t.bank.stalls.Add(1) >= mostStalls:
 		t.replica.giveUp(t.bank, fmt.Errorf("cannot put a file in its folder: %w", cause))
+	}
+	if slow == nil {
+		return fmt.Errorf("%w: %w", errHostStalled, cause)
 	}
 	return cause
 }

@@ -34,6 +34,8 @@ type Prompt struct {
 	router.Target
 	Tenant string
 	Path   string
+	// Asked is when the request came. A purge since then covers the prompt, and all that comes of sending it again.
+	Asked time.Time
 	// Body asks for one token. It lacks the tenant's salt, which is added when it is sent, as for any request.
 	Body   []byte
 	Prefix kvtier.Prefix

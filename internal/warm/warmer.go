@@ -26,6 +26,8 @@ type Options struct {
 	Replay func(context.Context, *Prompt, *router.Replica) error
 	// Prepare runs at the start of each move of a replica that saves its slots.
 	Prepare func(context.Context, *fleet.Move)
+	// PurgedAt returns when the tenant's conversations were last purged, here or by another gateway.
+	PurgedAt func(tenant string) time.Time
 }
 
 // A Warmer keeps each pool's prompts, and is the fleet's Mover. It is safe for concurrent use.
@@ -85,9 +87,12 @@ func (w *Warmer) ForgetAll() (count int) {
 	return count
 }
 
-// Sweep follows the settings, and drops the prompts that have expired or whose tenant is gone.
+// Sweep follows the settings, and drops the prompts that have expired or been purged, or whose tenant is gone.
 func (w *Warmer) Sweep(now time.Time) {
-	table := w.Fleet.Table()
+	table, purgedAt := w.Fleet.Table(), map[string]time.Time{"": w.PurgedAt("")}
+	for _, t := range table.Tenants.All {
+		purgedAt[t.Name] = w.PurgedAt(t.Name)
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for name, s := range w.pools {
@@ -99,13 +104,16 @@ func (w *Warmer) Sweep(now time.Time) {
 		}
 		s.resize(int(table.Config.Pools[at].KV.Warm))
 		s.expire(now)
-		s.forget(func(e *entry) bool { return e.Tenant != "" && table.Tenants.Named(e.Tenant) == nil })
+		s.forget(func(e *entry) bool {
+			return e.Tenant != "" && table.Tenants.Named(e.Tenant) == nil || !e.Asked.After(purgedAt[e.Tenant])
+		})
 	}
 }
 
 // Wants is for the fleet.
 func (w *Warmer) Wants(m *fleet.Move) bool {
-	if m.Endpoint.MustSplit && m.Offer.Role == router.Decode { // it computes no prompt
+	// Half of an SGLang pair takes no request by itself, and its decoder computes no prompt.
+	if m.Endpoint.MustSplit && (m.Kind == fleet.WarmUp || m.Offer.Role == router.Decode) {
 		return false
 	}
 	s := w.Of(m.Endpoint)

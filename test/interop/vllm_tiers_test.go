@@ -65,9 +65,6 @@ func (g *gateway) expectFrom(t *testing.T, tier, prompt string, fields object, f
 	t.Helper()
 	began := time.Now()
 	believed, reply := g.askAbout(t, prompt, fields)
-	if tier == "shared" && believed.From == "disk" { // the router presumes a disk where none is announced
-		believed.From = tier
-	}
 	if believed.From != tier || believed.CachedTokens < tierPromptTokens*3/4 || reply.Usage.Details.CachedTokens != tierPromptTokens {
 		t.Errorf("the router believed %+v and the engine had %d tokens, want %d from %s", believed, reply.Usage.Details.CachedTokens, tierPromptTokens, tier)
 	}

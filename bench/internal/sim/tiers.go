@@ -46,7 +46,7 @@ func (h *Headway) offerFor(e *Engine) router.Offer {
 		offer.Features |= router.Limiting
 	}
 	if e.Tiers != nil && e.Tiers.PerToken[simengine.FromPeer] > 0 {
-		offer.Features |= router.Pulling
+		offer.Peers = "all"
 	}
 	return offer
 }
