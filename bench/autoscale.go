@@ -3,7 +3,6 @@ package bench
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -39,11 +38,8 @@ func Autoscale(ctx context.Context, out io.Writer, options AutoscaleOptions) err
 	})
 	if progress.show(""); err != nil {
 		return err
-	} else if options.JSON {
-		return json.NewEncoder(out).Encode(report)
 	}
-	_, err = io.WriteString(out, report.String())
-	return err
+	return printReport(out, report, options.JSON)
 }
 
 func (o AutoscaleOptions) traffics() (all []scaling.Traffic, err error) {

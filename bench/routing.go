@@ -3,7 +3,6 @@ package bench
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -71,11 +70,8 @@ func Routing(ctx context.Context, out io.Writer, options RoutingOptions) error {
 	}
 	if progress.show(""); err != nil {
 		return err
-	} else if options.JSON {
-		return json.NewEncoder(out).Encode(report)
 	}
-	_, err = io.WriteString(out, report.String())
-	return err
+	return printReport(out, report, options.JSON)
 }
 
 func (o RoutingOptions) check() error {
@@ -201,12 +197,4 @@ func sweepCells(ctx context.Context, cells []*sweep.Cell, chart string, progress
 		err = os.WriteFile(chart, []byte(report.Chart()), 0o644)
 	}
 	return report, err
-}
-
-type progressLine struct{ out io.Writer }
-
-func (p *progressLine) show(text string) {
-	if p.out != nil {
-		_, _ = io.WriteString(p.out, "\r\x1b[K"+text)
-	}
 }

@@ -3,7 +3,6 @@ package bench
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"runtime"
@@ -41,11 +40,8 @@ func Tiers(ctx context.Context, out io.Writer, options TiersOptions) error {
 	report, err := measureTiers(ctx, workloads, cmp.Or(options.Seeds, 3), progress)
 	if progress.show(""); err != nil {
 		return err
-	} else if options.JSON {
-		return json.NewEncoder(out).Encode(report)
 	}
-	_, err = io.WriteString(out, report.String())
-	return err
+	return printReport(out, report, options.JSON)
 }
 
 func measureTiers(ctx context.Context, workloads []trace.Workload, seeds int, progress *progressLine) (sweep.TierReport, error) {

@@ -187,6 +187,15 @@ groups:
           summary: Gateway {{ $labels.instance }} gets no KV events from {{ $labels.replica }}.
           description: Its tiers are inferred meanwhile. Compare kv.events with the engine's --kv-events-config.
 
+      - alert: HeadwaySlotsNotSaved
+        # After a fault it is tried again now and then.
+        expr: avg_over_time(headway_slot_replica_active[15m]) < 0.5
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: The slots of {{ $labels.replica }} are neither saved nor restored.
+          description: Conversations that return to it are computed again. gateway status says why.
+
       - alert: HeadwayNoLeader
         expr: sum by (job) (headway_leader) == 0 and max by (job) (headway_peer_gateways) > 0
         for: 5m

@@ -159,6 +159,8 @@ tests:
       - {series: 'headway_peer_gateways{job="headless", instance="a"}', values: 1+0x10}
       - {series: 'headway_kv_events_connected{replica="ill"}', values: 0+0x10}
       - {series: 'headway_kv_events_connected{replica="well"}', values: 1+0x10}
+      - {series: 'headway_slot_replica_active{replica="ill"}', values: 0+0x10}
+      - {series: 'headway_slot_replica_active{replica="well"}', values: 1+0x10}
       - {series: 'headway_leader{job="led", instance="a"}', values: 0+0x10}
       - {series: 'headway_leader{job="led", instance="b"}', values: 1+0x10}
       - {series: 'headway_peer_gateways{job="led", instance="a"}', values: 1+0x10}
@@ -180,4 +182,5 @@ tests:
           - {labels: '{alertname="HeadwayNoNodes", instance="ill", state="blocked"}', value: 1}
           - {labels: '{alertname="HeadwayLogLinesDropped", instance="ill"}', value: 1}
           - {labels: '{alertname="HeadwayKVEventsDown", replica="ill"}', value: 1}
+          - {labels: '{alertname="HeadwaySlotsNotSaved", replica="ill"}', value: 1}
           - {labels: '{alertname="HeadwayNoLeader", job="headless"}', value: 1}

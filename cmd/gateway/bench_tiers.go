@@ -17,7 +17,7 @@ func newBenchTiers() *cobra.Command {
 		Long: `Simulate eight replicas with RAM, SSD and an object store below their GPUs.
 First find the throughput at a TTFT target with and without those tiers, for prefixes of 10,000 and 50,000 tokens.
 Then replay each trace at the peak of Dynamo's rule, in its best setting, on the same tiers.
-It takes a few CPU-minutes, and a few more for each trace.`,
+It takes about ten CPU-minutes, and up to five more for each trace.`,
 		Example: `  gateway bench tiers
   gateway bench tiers --trace mooncake-conversation.jsonl --trace coding-agents.jsonl.gz --json`,
 		Args: cobra.NoArgs,

@@ -77,7 +77,7 @@ func (g *Gateway) vitals() telemetry.Vitals {
 	v := telemetry.Vitals{
 		BodyBytes: g.proxy.BodyBytes(), ResumeBytes: g.proxy.ResumeBytes(), Connections: g.proxy.Connections(),
 		DroppedLines: g.logs.dropped(), ConfigRefused: s.RefusedReload != "", Leader: g.Config().Role != "proxy", Replicas: s.Replicas, Tenants: s.Tenants, Scaling: s.Scaling,
-		Snapshots: s.Snapshots, Nodes: s.Nodes,
+		Snapshots: s.Snapshots, Slots: s.Slots, Nodes: s.Nodes,
 	}
 	g.dispatcher.View(func(r *router.Router, queued int) { v.Queued, v.IndexBytes = queued, r.IndexBytes() })
 	if certificate := g.applied.Load().parsed(); certificate != nil && certificate.Leaf != nil {

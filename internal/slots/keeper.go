@@ -67,7 +67,7 @@ type ability struct {
 func Start(options Options) *Keeper {
 	c := options.Table().Config
 	k := &Keeper{Options: options, crew: newCrew(), digests: digest.NewCache(c.StateDir)}
-	k.metrics = newMetrics(options.Metrics, k.Status)
+	k.metrics = newMetrics(options.Metrics)
 	k.enrolled.Store(new(roster))
 	k.Configure(c)
 	k.run(k.watch)

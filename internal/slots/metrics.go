@@ -10,7 +10,7 @@ type metrics struct {
 }
 
 // newMetrics shows none until it has a value, so that a gateway without the store has none.
-func newMetrics(registry prometheus.Registerer, status func() *Status) *metrics {
+func newMetrics(registry prometheus.Registerer) *metrics {
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		vec := prometheus.NewCounterVec(prometheus.CounterOpts{Name: "headway_slot_" + name + "_total", Help: help}, labels)
 		registry.MustRegister(vec)
@@ -29,40 +29,6 @@ func newMetrics(registry prometheus.Registerer, status func() *Status) *metrics 
 			Name: "headway_slot_restore_seconds", Help: "Time from a tier into a slot.", Buckets: prometheus.ExponentialBuckets(0.005, 2, 13),
 		}, []string{"tier"}),
 	}
-	registry.MustRegister(m.restoreSeconds, gauges(status))
+	registry.MustRegister(m.restoreSeconds)
 	return m
-}
-
-var (
-	filesGauge  = prometheus.NewDesc("headway_slot_tier_files", "Saved slots in a tier.", []string{"tier"}, nil)
-	bytesGauge  = prometheus.NewDesc("headway_slot_tier_bytes", "Bytes in a tier of saved slots.", []string{"tier"}, nil)
-	budgetGauge = prometheus.NewDesc("headway_slot_tier_max_bytes", "The budget of a tier of saved slots.", []string{"tier"}, nil)
-	activeGauge = prometheus.NewDesc("headway_slot_replica_active", "1 while a replica's slots are saved and restored.", []string{"replica"}, nil)
-)
-
-type gauges func() *Status
-
-func (gauges) Describe(to chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{filesGauge, bytesGauge, budgetGauge, activeGauge} {
-		to <- desc
-	}
-}
-
-func (read gauges) Collect(to chan<- prometheus.Metric) {
-	status := read()
-	if status == nil {
-		return
-	}
-	for _, t := range status.Tiers {
-		to <- prometheus.MustNewConstMetric(filesGauge, prometheus.GaugeValue, float64(t.Files), t.Name)
-		to <- prometheus.MustNewConstMetric(bytesGauge, prometheus.GaugeValue, float64(t.Bytes), t.Name)
-		to <- prometheus.MustNewConstMetric(budgetGauge, prometheus.GaugeValue, float64(t.MaxBytes), t.Name)
-	}
-	for _, r := range status.Replicas {
-		active := 0.0
-		if r.Active {
-			active = 1
-		}
-		to <- prometheus.MustNewConstMetric(activeGauge, prometheus.GaugeValue, active, r.Name)
-	}
 }

@@ -41,7 +41,7 @@ func allTiers(t *testing.T) config.KVStore {
 }
 
 func open(t *testing.T, settings config.KVStore, changes ...func(*store)) rig {
-	s := newStore(settings, "", slog.New(slog.DiscardHandler), newMetrics(prometheus.NewRegistry(), nil))
+	s := newStore(settings, "", slog.New(slog.DiscardHandler), newMetrics(prometheus.NewRegistry()))
 	for _, change := range changes {
 		change(s)
 	}
