@@ -54,7 +54,8 @@ func TestDecisionsDoNoIOAndReadNoClock(t *testing.T) {
 	pure := strings.Fields("cmp encoding/json errors fmt iter maps math math/bits slices sort strconv strings sync sync/atomic time github.com/zeebo/xxh3")
 	clockOrGoroutine := regexp.MustCompile(`time\.(Now|Since|Until|Sleep|After|Tick|New)\w*\(|(?m)^\s*go \w`)
 	for dir, below := range map[string][]string{
-		"admission": nil, "autoscale": nil, "kvtier": nil, "predictor": nil, "router": {"kvtier", "predictor"}, "internal/dispatch": {"autoscale", "kvtier", "router"},
+		"admission": nil, "autoscale": nil, "kvtier": nil, "predictor": nil, "router": {"kvtier", "predictor"}, "sandbox": nil,
+		"internal/dispatch": {"autoscale", "kvtier", "router"},
 	} {
 		p, texts := sources(t, dir)
 		for _, path := range p.Imports {
@@ -70,7 +71,7 @@ func TestDecisionsDoNoIOAndReadNoClock(t *testing.T) {
 
 func TestTheExportedAPIIsAsListed(t *testing.T) {
 	var lines []string
-	for _, dir := range []string{"admission", "autoscale", "bench", "config", "kvtier", "predictor", "router"} {
+	for _, dir := range []string{"admission", "autoscale", "bench", "config", "kvtier", "predictor", "router", "sandbox"} {
 		_, texts := sources(t, dir)
 		for _, text := range texts {
 			for _, name := range exported(t, text) {
