@@ -24,6 +24,7 @@ const (
 // A prompt is the parts of a body that an engine turns into tokens.
 type prompt struct {
 	tools, system span
+	conversation  span
 	turns         []span
 	blobs         []span
 	tokenIDs      int
@@ -61,7 +62,7 @@ func (p *prompt) scanTurns(c *cursor) {
 			p.tokenIDs++
 		}
 	}
-	c.blobs = nil
+	c.blobs, p.conversation = nil, span{start, c.pos}
 	if len(p.turns) == known || len(p.turns) >= maxTurnSpans {
 		p.turns = append(p.turns[:known], span{start, c.pos})
 	}

@@ -18,6 +18,8 @@ type Stream struct {
 	// HoldFailure leaves out the event that reports a failure while the Transcript is Continuable, so
 	// that the answer can go on elsewhere. Explained then stays false.
 	HoldFailure bool
+	// OnCall, unless it is nil, is told the name of each tool call as it begins.
+	OnCall func(name []byte)
 
 	Reply
 	// Events counts the events that are not pings, and Tokens those that carry something generated.
@@ -34,8 +36,9 @@ type Stream struct {
 	framer      framer
 	partial     []byte
 	droppedLast bool
-	generated   int   // tokens of this attempt, as the Transcript counts them
-	seam        *seam // set if this is a continuation
+	namedCalls  uint64 // a bit for each index
+	generated   int    // tokens of this attempt, as the Transcript counts them
+	seam        *seam  // set if this is a continuation
 }
 
 // Feed takes the next bytes of the body, and returns the whole events to pass on. It may overwrite
@@ -162,6 +165,9 @@ func (s *Stream) inspect(event []byte) (onlyUsage bool) {
 	if bytes.HasPrefix(data, []byte("[DONE]")) {
 		s.Done = true
 		return false
+	}
+	if s.OnCall != nil {
+		s.noteCalls(data)
 	}
 
 	// Nearly every event is one more token, and these two searches cost a tenth of reading it.

@@ -35,7 +35,8 @@ type exchange struct {
 	out      responder
 	http1    http1Client
 	caller   caller
-	answer   *resumable // nil unless the answer may be continued
+	answer   *resumable  // nil unless the answer may be continued
+	tools    ToolWatcher // may be nil
 	isReplay bool
 
 	ticket    dispatch.Ticket
@@ -249,6 +250,7 @@ func (x *exchange) releaseRequest() {
 func (x *exchange) finish(failure *openai.Error) {
 	x.finishLease(router.Usage{})
 	x.endResuming(failure)
+	x.endTools()
 	if failure != nil {
 		x.record.Error, x.record.Cause = failure.Code, failure.Message
 		x.out.fail(failure, x.route != nil && x.route.TypedEvents, x.record.Replica)

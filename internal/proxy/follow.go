@@ -44,7 +44,7 @@ func (e *escort) follow() *failure {
 	e.keepPrompt(reply.Status)
 	e.releaseRequest()
 	if isEvents {
-		return e.followEvents(openai.Stream{DropUsage: dropUsage})
+		return e.followEvents(openai.Stream{DropUsage: dropUsage, OnCall: e.onCall()})
 	}
 	return e.followDocument(reply.Status, refused, holds(&reply.Head, "application/json"))
 }
@@ -65,7 +65,7 @@ func (e *escort) awaitHead(fallbacks []string) (Reply, error) {
 
 // followDocument passes each piece on as it is, unless the usage may have to be restated.
 func (e *escort) followDocument(status int, refused *failure, isJSON bool) *failure {
-	var first, last, gathered []byte
+	var first, last, gathered, searched []byte
 	gathers := isJSON && e.mayRestate()
 	for size := 0; ; e.carrier.flush() {
 		data, err := e.carrier.next(e.ctx)
@@ -79,6 +79,11 @@ func (e *escort) followDocument(status int, refused *failure, isJSON bool) *fail
 			_ = e.carrier.write(e.restate(gathered, false))
 		} else if gathers = len(gathered) <= maxHeldBytes; !gathers {
 			_ = e.carrier.write(gathered)
+		}
+		if e.tools != nil && size <= maxHeldBytes {
+			if searched = append(searched, data...); e.carrier.ended || len(searched) > maxHeldBytes {
+				e.noteCalls(searched)
+			}
 		}
 		if len(first) < endBytes {
 			first = append(first, data[:min(len(data), endBytes-len(first))]...)

@@ -42,7 +42,11 @@ func (x *exchange) parse(ctx context.Context) (err *openai.Error) {
 	if x.record.Stream = x.request.Stream; x.route.Generates && x.Recorder.Tracing() {
 		x.record.PromptBytes, x.record.Prefix = q.PromptBytes, slices.Clone(x.hasher.Prefix())
 	}
-	return x.admit()
+	if err := x.admit(); err != nil {
+		return err
+	}
+	x.watchTools()
+	return nil
 }
 
 func (x *exchange) scanBody(ctx context.Context) (failure *openai.Error) {

@@ -63,6 +63,7 @@ func (a *attempt) relayDocument(limit int, isJSON bool) *failure {
 	first := append([]byte(nil), a.held[:min(len(a.held), endBytes)]...)
 	last := keepTail(nil, a.held)
 	a.noteResponseID(openai.ScanReply(first).ResponseID)
+	a.noteCalls(a.held)
 	if failed := a.begin(false, false); failed != nil {
 		return failed
 	}
@@ -97,6 +98,7 @@ func (a *attempt) deliver(isJSON bool) *failure {
 		return a.broken(errors.New("its JSON breaks off"))
 	}
 	a.noteResponseID(document.ResponseID)
+	a.noteCalls(a.held)
 	a.complete(a.reply.Status, document.Reply)
 	a.keepPrompt(a.reply.Status)
 	if !a.out.send(a.reply.Status, a.scratch.reply.fields, a.restate(a.held, false)) {
@@ -196,6 +198,7 @@ func (a *attempt) openStream(stream *openai.Stream) *failure {
 		before = a.answer.Transcript
 	}
 	*stream = a.newStream()
+	stream.OnCall = a.onCall()
 	failed := a.awaitFirstToken(stream)
 	if failed != nil && a.scratch != nil && a.answer != nil {
 		a.answer.Transcript = before

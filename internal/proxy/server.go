@@ -24,6 +24,7 @@ import (
 	"github.com/headway-gateway/headway/internal/fleet"
 	"github.com/headway-gateway/headway/internal/kvevents"
 	"github.com/headway-gateway/headway/internal/lmcache"
+	"github.com/headway-gateway/headway/internal/openai"
 	"github.com/headway-gateway/headway/internal/routes"
 	"github.com/headway-gateway/headway/internal/slots"
 	"github.com/headway-gateway/headway/internal/socket"
@@ -54,6 +55,8 @@ type Options struct {
 	Warmer     *warm.Warmer
 	Events     *kvevents.Follower // may be nil
 	LMCache    *lmcache.Driver    // may be nil
+	// Tools may be nil. It is shown each request that offers tools, which it must not keep, and returns nil to hear no more of it.
+	Tools func(*openai.Request) ToolWatcher
 	// PortableHangUps notices hang-ups as on systems without epoll, so that tests can cover that way too.
 	PortableHangUps bool
 }
