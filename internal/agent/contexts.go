@@ -122,6 +122,7 @@ func (a *agent) execute(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		_ = send(errorLine(err))
 	}
+	_ = stream{w}.write(nil) // a fresh deadline for the end, which may follow a long silence
 	return nil
 }
 

@@ -245,7 +245,9 @@ class Kernel:
             for number in pyplot.get_fignums():
                 self.display(pyplot.figure(number))
         finally:
-            pyplot.close("all")  # one that cannot be drawn must not fail every later cell
+            pyplot.close(
+                "all"
+            )  # one that cannot be drawn must not fail every later cell
 
     def find_spec(self, name: str, _path: object, _target: object = None) -> None:
         """Has pyplot.show() send its figures. MPLBACKEND would also reach children, which lack the backend."""

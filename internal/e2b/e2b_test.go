@@ -1,11 +1,13 @@
 package e2b_test
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
@@ -13,6 +15,10 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
+
+	"google.golang.org/grpc/test/bufconn"
 
 	"github.com/headway-gateway/headway/config"
 	"github.com/headway-gateway/headway/internal/e2b"
@@ -23,11 +29,21 @@ import (
 
 type rig struct {
 	*testing.T
-	url string
+	url       string
+	transport http.RoundTripper
 }
 
-// newRig has the tenants alice and bob, whose keys are their names.
 func newRig(t *testing.T, agent http.HandlerFunc) rig {
+	t.Helper()
+	server := httptest.NewUnstartedServer(nil)
+	t.Cleanup(server.Close)
+	server.Config.Handler = newAPI(t, agent).Handler()
+	server.Start()
+	return rig{t, server.URL, server.Client().Transport}
+}
+
+// newAPI has the tenants alice and bob, whose keys are their names.
+func newAPI(t *testing.T, agent http.HandlerFunc) e2b.API {
 	t.Helper()
 	settings, quiet := config.Default().Sandboxes, slog.New(slog.DiscardHandler)
 	settings.Templates = []config.SandboxTemplate{
@@ -41,15 +57,13 @@ func newRig(t *testing.T, agent http.HandlerFunc) rig {
 	tenants := new(tenant.Directory).With([]config.Tenant{
 		{Name: "alice", Keys: []string{"alice"}}, {Name: "bob", Keys: []string{"bob"}, Limits: config.TenantLimits{Sandboxes: 1}},
 	})
-	server := httptest.NewServer(e2b.API{Manager: manager, Tenants: func() *tenant.Directory { return tenants }}.Handler())
-	t.Cleanup(server.Close)
 	t.Cleanup(manager.Close)
-	return rig{t, server.URL}
+	return e2b.API{Manager: manager, Tenants: func() *tenant.Directory { return tenants }}
 }
 
 func (r rig) create(key string, metadata map[string]string) e2b.Session {
 	r.Helper()
-	s, err := e2b.Client{URL: r.url, Key: key}.Create(r.Context(), e2b.NewSandbox{Metadata: metadata})
+	s, err := e2b.Client{URL: r.url, Key: key, HTTP: &http.Client{Transport: r.transport}}.Create(r.Context(), e2b.NewSandbox{Metadata: metadata})
 	if err != nil {
 		r.Fatal(err)
 	}
@@ -63,7 +77,7 @@ func (r rig) send(route, body string, headers ...string) *http.Response {
 	for pair := range slices.Chunk(headers, 2) {
 		request.Header.Set(pair[0], pair[1])
 	}
-	response, err := http.DefaultTransport.RoundTrip(request)
+	response, err := r.transport.RoundTrip(request)
 	if err != nil {
 		r.Fatal(err)
 	}
@@ -212,6 +226,33 @@ func TestTheAgentIsNotTrusted(t *testing.T) {
 	}
 	if n, err := io.Copy(io.Discard, response.Body); n > 2<<20 || !errors.Is(err, io.ErrUnexpectedEOF) {
 		t.Errorf("an endless answer gave %d bytes and %v", n, err)
+	}
+}
+
+func TestAStreamMayBeSilentForMinutes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		api, listener := newAPI(t, func(w http.ResponseWriter, r *http.Request) {
+			_, _ = io.Copy(w, r.Body)
+			_ = http.NewResponseController(w).Flush()
+			time.Sleep(2 * time.Minute)
+		}), bufconn.Listen(1<<16)
+		server := api.Serve(listener, slog.New(slog.DiscardHandler))
+		defer func() { _ = server.Close() }()
+		r := rig{t, "http://gateway", &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return listener.Dial() }}}
+		s := r.create("alice", nil)
+		if got, err := io.ReadAll(r.send("POST /execute", "first", id, s.ID, token, s.Token).Body); string(got) != "first" || err != nil {
+			t.Errorf("got %q and %v", got, err)
+		}
+		_ = s.Kill(t.Context())
+	})
+}
+
+func TestARefusedBodyDoesNotSpoilTheNextCall(t *testing.T) {
+	r := newRig(t, nil)
+	s := r.create("alice", nil)
+	r.expect(204, "", "POST /sandboxes/"+s.ID+"/pause", "", key, "alice")
+	for range 50 {
+		r.expect(502, "paused", "POST /files", "text", id, s.ID, token, s.Token)
 	}
 }
 

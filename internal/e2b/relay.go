@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/headway-gateway/headway/internal/sandboxes"
@@ -48,15 +49,23 @@ func (a API) relay(w http.ResponseWriter, r *http.Request) error {
 		Method: r.Method, URL: &url.URL{Scheme: "http", Host: "sandbox", Path: r.URL.Path, RawQuery: r.URL.RawQuery},
 		Header: http.Header{}, ContentLength: r.ContentLength,
 	}
+	body := &pacedBody{from: r.Body, control: control}
 	if r.ContentLength != 0 {
-		inner.Body = &pacedBody{from: r.Body, control: control}
+		inner.Body = body
+		// In full duplex, the server cannot safely take a further call after one whose body was left unread.
+		w.Header().Set("Connection", "close")
 	}
 	copyHeaders(inner.Header, r.Header, headersIn)
 	most := int64(1 << 62)
 	if r.URL.Path != "/files" { // the agent stops a command at limits.output, and this stops an agent that does not
 		most = 8*int64(s.Record().Template.Limits.Output) + 1<<20
 	}
-	err := s.Call(inner.WithContext(r.Context()), func(response *http.Response) error { return passOn(w, response, most) })
+	err := s.Call(inner.WithContext(r.Context()), func(response *http.Response) error {
+		if body.isOver.Load() {
+			w.Header().Del("Connection")
+		}
+		return passOn(w, response, most)
+	})
 	if errors.Is(err, sandboxes.ErrGone) || errors.Is(err, sandboxes.ErrPaused) || errors.Is(err, sandboxes.ErrSilent) {
 		return notRunning(err)
 	}
@@ -93,11 +102,17 @@ func copyHeaders(to, from http.Header, names []string) {
 type pacedBody struct {
 	from    io.Reader
 	control *http.ResponseController
+	isOver  atomic.Bool
 }
 
 func (b *pacedBody) Read(into []byte) (int, error) {
+	if b.isOver.Load() { // a deadline that is set now would cut the answer short
+		return 0, io.EOF
+	}
 	_ = b.control.SetReadDeadline(time.Now().Add(ioLimit))
-	return b.from.Read(into)
+	n, err := b.from.Read(into)
+	b.isOver.Store(errors.Is(err, io.EOF))
+	return n, err
 }
 
 func (*pacedBody) Close() error { return nil }
@@ -123,6 +138,7 @@ func passOn(w http.ResponseWriter, response *http.Response, most int64) error {
 	if _, err := io.CopyN(to, response.Body, most); !errors.Is(err, io.EOF) {
 		panic(http.ErrAbortHandler) // so that it does not look whole
 	}
+	_, _ = to.Write(nil) // a fresh deadline for the end, which may follow a long silence
 	return nil
 }
 
