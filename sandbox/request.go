@@ -103,7 +103,6 @@ func (r *Request) Ended(now time.Time) {
 		}
 	}
 	r.leads, r.ended = nil, true
-	r.demand.expire(now)
 }
 
 // settle learns from what became of a lead.

@@ -35,7 +35,7 @@ func ScanCalls(body []byte, called func(name []byte)) {
 func (s *Stream) noteCalls(data []byte) {
 	// Inside a string the quotes would be escaped, so hardly any other event gets past these searches.
 	opensItem := bytes.Contains(data, []byte(`"response.output_item.added"`))
-	if !opensItem && (!bytes.Contains(data, []byte(`"name"`)) || bytes.Contains(data, []byte(`"response.`))) {
+	if !opensItem && (!bytes.Contains(data, []byte(`"name"`)) || bytes.Contains(data, []byte(`"response.output_item.done"`))) {
 		return
 	}
 	scanCalls(&cursor{data: data}, func(t tool) bool {
