@@ -95,11 +95,8 @@ func (s Sandbox) Start(ctx context.Context, spec Spec, image string) (Running, e
 	if err := writeBundle(bundle, spec, fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), namespace.Fd())); err != nil {
 		return Running{}, err
 	}
-	verb := []string{"run"}
-	if image != "" {
-		verb = []string{"restore", "--image-path", image}
-	}
-	if err := s.runsc(ctx, spec.Output, spec.Flags(), append(verb, "--detach", "--bundle", bundle, "--pid-file", pidFile)...); err != nil {
+	output := Attachment{Stdout: spec.Output, Stderr: spec.Output}
+	if err := s.runsc(ctx, output, spec.Flags(), append(startArgs(bundle, image), "--pid-file", pidFile)...); err != nil {
 		return Running{}, err
 	}
 	pid, err := os.ReadFile(pidFile)
@@ -111,12 +108,23 @@ func (s Sandbox) Start(ctx context.Context, spec Spec, image string) (Running, e
 
 // Checkpoint writes the sandbox to a folder, and ends it. One with GPUs needs the path of NVIDIA's cuda-checkpoint in it.
 func (s Sandbox) Checkpoint(ctx context.Context, spec Spec, image, cudaCheckpoint string) error {
-	// Compression doubles the time of a restore.
-	args := []string{"checkpoint", "--image-path", image, "--compression=none", "--exclude-committed-zero-pages"}
+	args := checkpointArgs(image)
 	if cudaCheckpoint != "" {
 		args = append(args, "--cuda-checkpoint-path", cudaCheckpoint)
 	}
-	return s.runsc(ctx, nil, spec.Flags(), args...)
+	return s.runsc(ctx, Attachment{}, spec.Flags(), args...)
+}
+
+func startArgs(bundle, image string) []string {
+	if image != "" {
+		return []string{"restore", "--image-path", image, "--detach", "--bundle", bundle}
+	}
+	return []string{"run", "--detach", "--bundle", bundle}
+}
+
+func checkpointArgs(image string) []string {
+	// Compression doubles the time of a restore.
+	return []string{"checkpoint", "--image-path", image, "--compression=none", "--exclude-committed-zero-pages"}
 }
 
 // CheckpointsGPUs reports whether this build of runsc can drive cuda-checkpoint.
@@ -135,6 +143,11 @@ func (s Sandbox) Delete(ctx context.Context) error {
 			return fmt.Errorf("the sandbox's processes outlast SIGKILL: %w", context.Cause(ctx))
 		}
 	}
+	return s.Forget()
+}
+
+// Forget removes the files of a sandbox whose processes are gone.
+func (s Sandbox) Forget() error {
 	// runsc puts the socket in the first of these where its path is short enough, which its own folder may not be.
 	for _, dir := range []string{"/var/run", "/run", "/tmp"} {
 		_ = os.Remove(filepath.Join(dir, "runsc-"+s.ID+".sock"))
@@ -144,17 +157,14 @@ func (s Sandbox) Delete(ctx context.Context) error {
 
 func (s Sandbox) rootFlag() string { return "--root=" + filepath.Join(s.Dir, "runsc") }
 
-func (s Sandbox) runsc(ctx context.Context, output *os.File, flags []string, args ...string) error {
+func (s Sandbox) runsc(ctx context.Context, with Attachment, flags []string, args ...string) error {
 	// Its standard error passes on to the sandbox, so its own complaints are read from a log.
 	log := filepath.Join(s.Dir, args[0]+".log")
 	command := exec.CommandContext(ctx, s.Runsc, slices.Concat([]string{s.rootFlag(), "--log=" + log, "--log-format=json"}, flags, args, []string{s.ID})...)
-	if output != nil {
-		command.Stdout, command.Stderr = output, output
-	}
 	command.SysProcAttr = endsWithThread()
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	if err := command.Run(); err != nil {
+	if err := with.run(command); err != nil {
 		return fmt.Errorf("runsc %s: %w", args[0], cmp.Or(context.Cause(ctx), firstComplaint(log), err))
 	}
 	return nil

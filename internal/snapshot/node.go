@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"runtime"
 	"slices"
 	"strings"
 
@@ -22,7 +21,7 @@ import (
 func nodeKey(series string, gpus []string) Key {
 	var system unix.Utsname
 	_ = unix.Uname(&system) // it fails only on a bad pointer
-	cpu, features := describeCPU(readText("/proc/cpuinfo"))
+	cpu, features := gvisor.DescribeCPU(readText("/proc/cpuinfo"))
 	key := Key{
 		"machine": cmp.Or(series, readText("/sys/class/dmi/id/product_name"), "unknown"),
 		"cpu":     cpu, "cpuFeatures": features,
@@ -38,22 +37,6 @@ func nodeKey(series string, gpus []string) Key {
 		key["gpuModel"], key["gpuDriver"] = strings.Join(slices.Compact(models), ", "), cmp.Or(readText("/sys/module/nvidia/version"), "unknown")
 	}
 	return key
-}
-
-// describeCPU reads the first processor's entry, as x86 or Arm has it.
-func describeCPU(cpuinfo string) (model, features string) {
-	first, _, _ := strings.Cut(cpuinfo, "\n\n")
-	model = runtime.GOARCH
-	for line := range strings.Lines(first) {
-		name, value, _ := strings.Cut(line, ":")
-		switch strings.TrimSpace(name) {
-		case "vendor_id", "cpu family", "model", "CPU implementer", "CPU part":
-			model += " " + strings.TrimSpace(value)
-		case "flags", "Features":
-			features = strings.Join(slices.Sorted(slices.Values(strings.Fields(value))), " ")
-		}
-	}
-	return model, features
 }
 
 func readText(path string) string {
