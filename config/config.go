@@ -38,6 +38,7 @@ type Config struct {
 	Snapshots  Snapshots      `yaml:"snapshots"`
 	KVStore    KVStore        `yaml:"kvStore"`
 	Node       Node           `yaml:"node"`
+	Sandboxes  Sandboxes      `yaml:"sandboxes"`
 	Tracing    Tracing        `yaml:"tracing"`
 	CORS       CORS           `yaml:"cors"`
 	Log        Log            `yaml:"log"`
@@ -156,7 +157,7 @@ func Default() Config {
 		Envoy:      Envoy{ProxyListen: "127.0.0.1:10000", Fallbacks: 2},
 		Kubernetes: Kubernetes{Lease: "headway", Gateway: GatewayAPI{DataPlane: "proxy"}},
 		Snapshots:  Snapshots{MaxSize: 100 << 30},
-		KVStore:    defaultKVStore(), Node: defaultNode(),
+		KVStore:    defaultKVStore(), Node: defaultNode(), Sandboxes: defaultSandboxes(),
 		Log:    Log{Level: "info", Format: "text"},
 		Limits: Limits{Body: 32 << 20, BodyMemory: 1 << 30, ResumeMemory: 256 << 20, PrefixIndex: 256 << 20, Queue: 4096, Connections: 50_000},
 		Timeouts: Timeouts{

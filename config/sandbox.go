@@ -29,11 +29,15 @@ type Snapshots struct {
 
 func (s Sandbox) check(k *checker, field string) {
 	k.require(len(s.Files) > 0 || s.Runsc+s.Platform == "" && !k.isWritten(field), field, "needs files: the program, its libraries and the model")
-	for i, path := range s.Files {
-		k.require(filepath.IsAbs(path) && path == filepath.Clean(path) && path != "/" && !slices.Contains(s.Files[:i], path),
+	checkFiles(k, field, s.Files)
+	k.require(slices.Contains([]string{"", "systrap", "kvm", "ptrace"}, s.Platform), field+".platform", "must be systrap, kvm or ptrace")
+}
+
+func checkFiles(k *checker, field string, files []string) {
+	for i, path := range files {
+		k.require(filepath.IsAbs(path) && path == filepath.Clean(path) && path != "/" && !slices.Contains(files[:i], path),
 			fmt.Sprintf("%s.files[%d]", field, i), "must be an absolute path below /, with no slash at its end, listed once")
 	}
-	k.require(slices.Contains([]string{"", "systrap", "kvm", "ptrace"}, s.Platform), field+".platform", "must be systrap, kvm or ptrace")
 }
 
 func (c *Config) checkSnapshots(k *checker) {

@@ -33,6 +33,8 @@ type TenantLimits struct {
 	RequestsPerMinute int `yaml:"requestsPerMinute"`
 	TokensPerMinute   int `yaml:"tokensPerMinute"`
 	Concurrency       int `yaml:"concurrency"`
+	// Sandboxes counts those that it holds, running or paused.
+	Sandboxes int `yaml:"sandboxes"`
 }
 
 // KeyDigest returns the SHA-256 hash of the key that an entry of Tenant.Keys stands for.
@@ -76,6 +78,6 @@ func (c *Config) checkTenants(k *checker) {
 		k.require(len(t.Models) > 0 || t.Models == nil, field+".models", "is empty; leave it out to allow every model")
 		k.require(!slices.Contains(t.Models, ""), field+".models", "has an empty name")
 		k.require(t.Deadline >= 0, field+".deadline", "must not be negative")
-		checkPositive(k, field+".limits", t.Limits, "requestsPerMinute", "tokensPerMinute", "concurrency")
+		checkPositive(k, field+".limits", t.Limits, "requestsPerMinute", "tokensPerMinute", "concurrency", "sandboxes")
 	}
 }

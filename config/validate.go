@@ -61,6 +61,7 @@ func (c *Config) validate(lines map[string]int) error {
 	c.checkSnapshots(&k)
 	c.checkKV(&k)
 	c.checkSlots(&k)
+	c.checkSandboxes(&k)
 	for i, origin := range c.CORS.Origins {
 		u, err := url.Parse(origin)
 		k.require(origin == "*" || err == nil && u.Host != "" && origin == u.Scheme+"://"+u.Host,

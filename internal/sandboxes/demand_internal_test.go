@@ -1,0 +1,19 @@
+package sandboxes
+
+import "testing"
+
+func TestToolNamesMatchPatterns(t *testing.T) {
+	for _, c := range []struct {
+		patterns toolNames
+		name     string
+		want     bool
+	}{
+		{toolNames{"run"}, "Run", true}, {toolNames{"run"}, "rerun", false}, {toolNames{"run"}, "runs", false},
+		{toolNames{"*"}, "", true}, {toolNames{"ab*ba"}, "aba", false}, {toolNames{"a*b*c"}, "a.c.b.c", true}, {toolNames{"a*b*c"}, "a.c", false},
+		{usualTools, "execute_python", true}, {usualTools, "code_interpreter", true}, {usualTools, "runCode", true}, {usualTools, "get_weather", false},
+	} {
+		if got := c.patterns.has([]byte(c.name)); got != c.want {
+			t.Errorf("%q has %q: got %t", c.patterns, c.name, got)
+		}
+	}
+}

@@ -1,0 +1,342 @@
+package sandboxes
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/headway-gateway/headway/config"
+)
+
+// Options are what a Manager needs. It closes the Supply.
+type Options struct {
+	Supply   Supply
+	StateDir string
+	Log      *slog.Logger
+	// Claimed, if set, is told how long each claim took.
+	Claimed func(template string, took time.Duration)
+}
+
+// A Manager is safe for concurrent use.
+type Manager struct {
+	Options
+	records   records
+	config    atomic.Pointer[config.Sandboxes]
+	offerable atomic.Pointer[[]offer]
+	stopping  context.Context
+	stop      context.CancelFunc
+	work      sync.WaitGroup
+	resize    chan struct{}
+
+	mu        sync.Mutex
+	templates []*template
+	// byID is keyed by a hash, so that the time of a look-up tells nothing of an id.
+	byID map[[sha256.Size]byte]*Sandbox
+	// held counts by tenant, and heldByAll over all, with the claims that are under way.
+	held      map[string]int
+	heldByAll int
+}
+
+// Why a claim is refused, beside ErrNoRoom.
+var (
+	ErrNoTemplate = errors.New("there is no such template")
+	ErrOverLimit  = errors.New("the tenant holds all the sandboxes that limits.sandboxes allows")
+	ErrHasNetwork = errors.New("the template has a network, which a claim cannot turn off; choose one without")
+	errStopping   = fmt.Errorf("%w: the gateway is stopping", ErrNoRoom)
+)
+
+// Open takes over the sandboxes that an earlier gateway left, and begins to fill the pools.
+func Open(ctx context.Context, settings config.Sandboxes, options Options) (*Manager, error) {
+	m := &Manager{
+		Options: options, records: records(filepath.Join(options.StateDir, "sandbox-claims")), resize: make(chan struct{}, 1),
+		byID: map[[sha256.Size]byte]*Sandbox{}, held: map[string]int{},
+	}
+	m.stopping, m.stop = context.WithCancel(context.Background())
+	if err := m.recover(ctx); err != nil {
+		m.Supply.Close()
+		return nil, fmt.Errorf("cannot take over the last gateway's sandboxes: %w", err)
+	}
+	m.Configure(settings)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, s := range m.byID {
+		m.work.Go(s.watch)
+	}
+	m.work.Go(m.keepSizing)
+	return m, nil
+}
+
+func (m *Manager) recover(ctx context.Context) error {
+	all, err := m.records.readAll(m.Log)
+	if err != nil {
+		return err
+	}
+	var kept []Kept
+	for _, r := range all {
+		kept = append(kept, Kept{Name: r.Box, Template: r.Template, Paused: r.Paused})
+	}
+	boxes, err := m.Supply.Recover(ctx, kept)
+	if err != nil {
+		return err
+	}
+	for _, r := range all {
+		if boxes[r.Box] == nil {
+			m.Log.Warn("a sandbox has not outlasted the restart", "name", r.Box, "tenant", r.Tenant)
+			if err := m.records.remove(r); err != nil {
+				return err
+			}
+			continue
+		}
+		s := m.newSandbox(boxes[r.Box], r)
+		s.sleep()
+		m.byID[sha256.Sum256([]byte(r.ID))] = s
+		m.count(r.Tenant, +1)
+	}
+	return nil
+}
+
+func (m *Manager) settings() *config.Sandboxes { return m.config.Load() }
+
+// Configure takes valid settings. Claimed sandboxes keep the template that they had.
+func (m *Manager) Configure(settings config.Sandboxes) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var next []*template
+	var filled []config.SandboxTemplate
+	for _, s := range settings.Templates {
+		t := cmp.Or(m.named(s.Name), &template{})
+		t.SandboxTemplate = s.Filled()
+		next, filled = append(next, t), append(filled, t.SandboxTemplate)
+	}
+	m.templates = next
+	m.offerable.Store(new(offerable(next)))
+	m.config.Store(&settings)
+	m.Supply.Configure(filled)
+	m.resizeSoon()
+}
+
+func (m *Manager) named(name string) *template {
+	for _, t := range m.templates {
+		if t.Name == name {
+			return t
+		}
+	}
+	return nil
+}
+
+// find also knows aliases, and gives the first template for the names that the SDKs ask for by default.
+func (m *Manager) find(name string) (*template, error) {
+	var names []string
+	for _, t := range m.templates {
+		if t.Name == name || slices.Contains(t.Aliases, name) {
+			return t, nil
+		}
+		names = append(names, t.Name)
+	}
+	if name == "" || name == "base" || name == "code-interpreter-v1" {
+		return m.templates[0], nil
+	}
+	return nil, fmt.Errorf("%w as %.100q; there are: %s", ErrNoTemplate, name, strings.Join(names, ", "))
+}
+
+func (m *Manager) count(tenant string, change int) {
+	m.heldByAll += change
+	if m.held[tenant] += change; m.held[tenant] == 0 {
+		delete(m.held, tenant)
+	}
+	m.resizeSoon()
+}
+
+// A Claim asks for a sandbox.
+type Claim struct {
+	Tenant   config.Tenant
+	Template string
+	Timeout  time.Duration
+	// Env may hold secrets. It goes to the sandbox alone.
+	Env, Metadata         map[string]string
+	AutoPause, AutoResume bool
+	// Offline refuses a template that has a network.
+	Offline bool
+}
+
+// Claim returns a sandbox whose agent has answered.
+func (m *Manager) Claim(ctx context.Context, c Claim) (s *Sandbox, wasWarm bool, err error) {
+	began := time.Now()
+	t, settings, err := m.admit(c)
+	if err != nil {
+		return nil, false, err
+	}
+	defer m.work.Done()
+	ctx, cancel := context.WithTimeoutCause(ctx, startLimit, fmt.Errorf("%w: none has started in %v", ErrNoRoom, startLimit))
+	defer cancel()
+	defer context.AfterFunc(m.stopping, cancel)()
+	const tries = 3 // a warm one may have died unseen
+	for try := 1; ; try++ {
+		s, wasWarm, err = m.obtain(ctx, c, settings)
+		if err == nil || try == tries || ctx.Err() != nil || !wasWarm && !errors.Is(err, errRetired) {
+			break
+		}
+	}
+
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err != nil {
+		m.count(c.Tenant.Name, -1)
+		t.Failed++
+		return nil, false, err
+	}
+	m.byID[sha256.Sum256([]byte(s.Record().ID))] = s
+	m.work.Go(s.watch)
+	m.resizeSoon()
+	if t.countClaim(wasWarm); m.Claimed != nil {
+		m.Claimed(t.Name, time.Since(began))
+	}
+	return s, wasWarm, nil
+}
+
+// admit counts the claim against the limits, and as work that Close waits for.
+func (m *Manager) admit(c Claim) (t *template, settings config.SandboxTemplate, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	t, err = m.find(c.Template)
+	switch limit := c.Tenant.Limits.Sandboxes; {
+	case err != nil:
+	case m.stopping.Err() != nil:
+		err = errStopping
+	case c.Offline && len(t.Network.Allow) > 0:
+		err = ErrHasNetwork
+	case limit > 0 && m.held[c.Tenant.Name] >= limit:
+		err = fmt.Errorf("%w: %d", ErrOverLimit, limit)
+	case m.heldByAll >= m.settings().Max:
+		t.Failed++
+		err = fmt.Errorf("%w: sandboxes.max is %d", ErrNoRoom, m.settings().Max)
+	default:
+		// Sizing waits for the claim to have taken its box, or else a pool at the limit would be cut first.
+		m.held[c.Tenant.Name]++
+		m.heldByAll++
+		m.work.Add(1)
+		t.demand.Claimed(time.Now())
+		settings = t.SandboxTemplate
+	}
+	return t, settings, err
+}
+
+func (m *Manager) obtain(ctx context.Context, c Claim, t config.SandboxTemplate) (*Sandbox, bool, error) {
+	box, wasWarm, err := m.Supply.Take(ctx, t.Name)
+	if err != nil {
+		return nil, false, err
+	}
+	now := time.Now()
+	r := Record{
+		Version: recordVersion, ID: secret(), Token: secret(), Box: box.Name(), Tenant: c.Tenant.Name, Template: t, Metadata: c.Metadata,
+		AutoPause: c.AutoPause, AutoResume: c.AutoResume, Claimed: now, Started: now,
+	}
+	r.endIn(c.Timeout)
+	s := m.newSandbox(box, r)
+	s.env = c.Env
+	if err = s.handOver(ctx, false); err == nil {
+		if err = m.records.write(r, false); err == nil {
+			return s, wasWarm, nil
+		}
+		wasWarm = false // another box would not help
+	}
+	s.sleep()
+	m.work.Go(func() { destroy(box, m.Log) })
+	return nil, wasWarm, err
+}
+
+// secret has 128 bits, in letters that may stand in a host's name.
+func secret() string {
+	var bits [16]byte
+	_, _ = rand.Read(bits[:]) // it never fails
+	return hex.EncodeToString(bits[:])
+}
+
+func (m *Manager) forget(s *Sandbox, how Ending) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	r := s.Record()
+	delete(m.byID, sha256.Sum256([]byte(r.ID)))
+	m.count(r.Tenant, -1)
+	if t := m.named(r.Template.Name); t != nil {
+		t.ended[how]++
+	}
+}
+
+// Find returns the sandbox with that id, whoever owns it, or nil.
+func (m *Manager) Find(id string) *Sandbox {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.byID[sha256.Sum256([]byte(id))]
+}
+
+func (m *Manager) all() []*Sandbox {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return slices.Collect(maps.Values(m.byID))
+}
+
+// List returns a tenant's, in no order.
+func (m *Manager) List(tenant string) (found []Record) {
+	for _, s := range m.all() {
+		if r := s.Record(); r.Tenant == tenant {
+			found = append(found, r)
+		}
+	}
+	return found
+}
+
+// Park refuses further claims, and pauses the claimed sandboxes so that none runs without its timeout being watched.
+// The next gateway resumes each at its next call. Those that ctx leaves no time for run on.
+func (m *Manager) Park(ctx context.Context) {
+	m.halt()
+	var pauses errgroup.Group
+	pauses.SetLimit(2 * runtime.GOMAXPROCS(0))
+	for _, s := range m.all() {
+		pauses.Go(func() error {
+			if ctx.Err() != nil {
+				return nil
+			}
+			return s.change(ctx, func(ctx context.Context, r *Record) error {
+				return cmp.Or(s.putToSleep(ctx), m.records.write(*r, true))
+			})
+		})
+	}
+	if err := pauses.Wait(); err != nil && !errors.Is(err, ErrGone) {
+		m.Log.Warn("a sandbox is left running", "cause", err)
+	}
+}
+
+func (m *Manager) halt() {
+	m.mu.Lock()
+	m.stop()
+	m.mu.Unlock()
+	m.work.Wait()
+}
+
+// Close removes the warm boxes, and leaves the claimed ones as they are.
+func (m *Manager) Close() {
+	m.halt()
+	for _, s := range m.all() {
+		s.turn <- struct{}{}
+		s.gone = true
+		s.sleep()
+		<-s.turn
+	}
+	m.Supply.Close()
+}

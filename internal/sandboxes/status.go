@@ -1,0 +1,75 @@
+package sandboxes
+
+// An Ending is how a claimed sandbox went.
+type Ending int
+
+// The endings.
+const (
+	Killed Ending = iota
+	TimedOut
+	Died
+	endings
+)
+
+// Status has no ids, which are secrets.
+type Status struct {
+	Templates []TemplateStatus `json:"templates"`
+	// Tenants has how many each holds.
+	Tenants map[string]int `json:"tenants"`
+}
+
+// A TemplateStatus is one template's pool, and what has become of its sandboxes.
+type TemplateStatus struct {
+	Name string `json:"name"`
+	Stock
+	RefillSeconds float64 `json:"refillSeconds"`
+	Wanted        int     `json:"wanted"`
+	Running       int     `json:"running"`
+	Paused        int     `json:"paused"`
+	Claims
+	Killed   int `json:"killed"`
+	TimedOut int `json:"timedOut"`
+	Died     int `json:"died"`
+}
+
+// Claims count from the gateway's start.
+type Claims struct {
+	WarmClaims int `json:"warmClaims"`
+	ColdClaims int `json:"coldClaims"`
+	Failed     int `json:"failedClaims"`
+}
+
+func (c *Claims) countClaim(wasWarm bool) {
+	if wasWarm {
+		c.WarmClaims++
+	} else {
+		c.ColdClaims++
+	}
+}
+
+// Status returns nil for a nil Manager.
+func (m *Manager) Status() *Status {
+	if m == nil {
+		return nil
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	running, paused, tenants := map[string]int{}, map[string]int{}, map[string]int{}
+	for _, s := range m.byID {
+		r := s.record.Load()
+		if tenants[r.Tenant]++; r.Paused {
+			paused[r.Template.Name]++
+		} else {
+			running[r.Template.Name]++
+		}
+	}
+	status := &Status{Tenants: tenants}
+	for _, t := range m.templates {
+		stock := m.Supply.Stock(t.Name)
+		status.Templates = append(status.Templates, TemplateStatus{
+			Name: t.Name, Stock: stock, RefillSeconds: stock.RefillTime.Seconds(), Wanted: t.wanted, Running: running[t.Name], Paused: paused[t.Name],
+			Claims: t.Claims, Killed: t.ended[Killed], TimedOut: t.ended[TimedOut], Died: t.ended[Died],
+		})
+	}
+	return status
+}
