@@ -1,0 +1,123 @@
+package rootfs
+
+import (
+	"archive/tar"
+	"bytes"
+	"io"
+	"log"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/registry"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+)
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// archive takes names. Each file holds its own name, and "a -> b" is a link.
+func archive(t *testing.T, names ...string) []byte {
+	var buffer bytes.Buffer
+	w := tar.NewWriter(&buffer)
+	for _, name := range names {
+		if name, target, isLink := strings.Cut(name, " -> "); isLink {
+			must(t, w.WriteHeader(&tar.Header{Name: name, Typeflag: tar.TypeSymlink, Linkname: target}))
+			continue
+		}
+		must(t, w.WriteHeader(&tar.Header{Name: name, Mode: 0o4755, Size: int64(len(name))}))
+		_, _ = io.WriteString(w, name)
+	}
+	must(t, w.Close())
+	return buffer.Bytes()
+}
+
+func imageOf(t *testing.T, archives ...[]byte) v1.Image {
+	image, err := mutate.Config(empty.Image, v1.Config{Env: []string{"A=b"}})
+	must(t, err)
+	for _, archive := range archives {
+		layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive)), nil })
+		must(t, err)
+		image, err = mutate.AppendLayers(image, layer)
+		must(t, err)
+	}
+	return image
+}
+
+func build(t *testing.T, s Source) (dir string, env []string) {
+	t.Helper()
+	dir, agent := filepath.Join(t.TempDir(), "fs"), filepath.Join(t.TempDir(), "agent")
+	must(t, os.WriteFile(agent, []byte("agent"), 0o755))
+	edition, err := s.Edition(t.Context())
+	must(t, err)
+	env, err = s.Build(t.Context(), edition, agent, dir)
+	must(t, err)
+	return dir, env
+}
+
+func TestAnImageComesFromARegistryALayoutOrAnArchive(t *testing.T) {
+	t.Setenv("DOCKER_CONFIG", t.TempDir())
+	image := imageOf(t, archive(t, "kept", "gone", "old/file"), archive(t, ".wh.gone", "old/new", "old/.wh..wh..opq"))
+	server := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
+	defer server.Close()
+	tag, err := name.NewTag(server.Listener.Addr().String() + "/box:1")
+	must(t, err)
+	folder, saved := t.TempDir(), filepath.Join(t.TempDir(), "saved.tar")
+	written, err := layout.Write(folder, empty.Index)
+	must(t, err)
+	must(t, written.AppendImage(image))
+	must(t, remote.Write(tag, image))
+	must(t, tarball.WriteToFile(saved, tag, image))
+
+	for _, source := range []string{tag.String(), folder, saved} {
+		dir, env := build(t, Source{Image: source})
+		for path, want := range map[string]bool{"kept": true, "old/new": true, AgentPath: true, "home/user": true, "gone": false, "old/file": false} {
+			if info, err := os.Stat(filepath.Join(dir, path)); (err == nil) != want || want && info.Mode()&os.ModeSetuid != 0 {
+				t.Errorf("%s: %s has %v, %v", source, path, info, err)
+			}
+		}
+		if !slices.Equal(env, []string{"A=b"}) {
+			t.Errorf("%s has the environment %q", source, env)
+		}
+	}
+}
+
+func TestNoArchiveWritesOrDeletesOutsideItsRoot(t *testing.T) {
+	outside := t.TempDir()
+	victim, climb := filepath.Join(outside, "victim"), strings.Repeat("../", 12)+outside
+	must(t, os.WriteFile(victim, []byte("whole"), 0o600))
+	tree, err := newTree(filepath.Join(t.TempDir(), "fs"))
+	must(t, err)
+	must(t, tree.unpack(t.Context(), bytes.NewReader(archive(t, "a -> "+outside, "b -> "+climb, "c -> "+victim, "etc/passwd -> "+victim))))
+	must(t, tree.unpack(t.Context(), bytes.NewReader(archive(t, "a/.wh.victim", "b/.wh..wh..opq", "a/new", "b/victim", "c", climb+"/other"))))
+	must(t, tree.furnish())
+	entries, _ := os.ReadDir(outside)
+	if text, _ := os.ReadFile(victim); string(text) != "whole" || len(entries) != 1 {
+		t.Errorf("outside are %v, and the file has %q", entries, text)
+	}
+}
+
+func TestAFoldersEditionChangesWithItsFiles(t *testing.T) {
+	s := Source{Folder: t.TempDir()}
+	before, err := s.Edition(t.Context())
+	must(t, err)
+	must(t, os.WriteFile(filepath.Join(s.Folder, "new"), []byte("text"), 0o644))
+	dir, _ := build(t, s)
+	after, _ := s.Edition(t.Context())
+	if text, _ := os.ReadFile(filepath.Join(dir, "new")); before == after || string(text) != "text" {
+		t.Errorf("the edition went from %q to %q, and the copy has %q", before, after, text)
+	}
+}

@@ -1,0 +1,191 @@
+package local
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/headway-gateway/headway/internal/digest"
+)
+
+// format is the version of every JSON file in the store.
+const format = 1
+
+// The store's folders.
+const (
+	runscs    = "runsc"
+	roots     = "roots"
+	snapshots = "snapshots"
+	boxes     = "boxes"
+	drafts    = "drafts"
+)
+
+// A store is the runtime's folder. What is in it appears and vanishes whole, by a rename from or to drafts.
+type store struct{ dir string }
+
+func openStore(stateDir string) (s store, lock *os.File, err error) {
+	dir := filepath.Join(stateDir, "gvisor")
+	if err = os.MkdirAll(dir, 0o700); err != nil {
+		return s, nil, err
+	}
+	if dir, err = filepath.Abs(dir); err != nil {
+		return s, nil, err
+	}
+	if s.dir, err = filepath.EvalSymlinks(dir); err != nil {
+		return s, nil, err
+	}
+	for _, folder := range []string{runscs, roots, snapshots, boxes, drafts} {
+		if err = os.MkdirAll(s.path(folder), 0o700); err != nil {
+			return s, nil, err
+		}
+	}
+	if lock, err = os.Open(s.dir); err != nil {
+		return s, nil, err
+	}
+	if syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil {
+		_ = lock.Close()
+		return s, nil, fmt.Errorf("another gateway keeps its sandboxes in %s: give each its own stateDir", stateDir)
+	}
+	return s, lock, nil
+}
+
+func (s store) path(names ...string) string { return filepath.Join(s.dir, filepath.Join(names...)) }
+
+func (s store) list(folder string) (names []string) {
+	entries, _ := os.ReadDir(s.path(folder)) // what cannot be listed is left alone
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names
+}
+
+// publish has fill make a folder, and then moves that to path. If another came first, that one stays.
+func (s store) publish(path string, fill func(draft string) error) error {
+	draft, err := os.MkdirTemp(s.path(drafts), "")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(draft) }() // it is gone if all went well
+	if err := errors.Join(fill(draft), syncPath(draft)); err != nil {
+		return err
+	}
+	if err := os.Rename(draft, path); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return syncPath(filepath.Dir(path))
+}
+
+// withdraw takes a path away at once, and returns where it now lies.
+func (s store) withdraw(path string) (string, error) {
+	bin := s.path(drafts, newName())
+	if err := os.Rename(path, bin); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return "", err
+	}
+	return bin, nil
+}
+
+func (s store) discard(path string) error {
+	bin, err := s.withdraw(path)
+	return errors.Join(err, os.RemoveAll(bin))
+}
+
+// keepRunsc copies the program, since a checkpoint opens only under the build that wrote it, and returns the copy's name.
+func (s store) keepRunsc(ctx context.Context, program string) (string, error) {
+	sum, _, err := digest.CopyFile(ctx, io.Discard, program)
+	if err != nil {
+		return "", err
+	}
+	name := hex.EncodeToString(sum[:])
+	if _, err := os.Stat(s.path(runscs, name)); err == nil {
+		return name, nil
+	}
+	draft := s.path(drafts, newName())
+	if err := copyProgram(ctx, program, draft); err != nil {
+		return "", err
+	}
+	return name, errors.Join(syncPath(draft), os.Rename(draft, s.path(runscs, name)))
+}
+
+func copyProgram(ctx context.Context, from, to string) error {
+	// A child that was forked meanwhile would hold it open for writing, and so keep it from being run.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	file, err := os.OpenFile(to, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o755)
+	if err != nil {
+		return err
+	}
+	_, _, err = digest.CopyFile(ctx, file, from)
+	return errors.Join(err, file.Chmod(0o755), file.Close())
+}
+
+func syncPath(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(file.Sync(), file.Close())
+}
+
+// syncTree syncs many files at once, so that they share the disk's waits.
+func syncTree(dir string) error {
+	var syncs errgroup.Group
+	syncs.SetLimit(32)
+	err := filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Type() != fs.ModeSymlink {
+			syncs.Go(func() error { return syncPath(path) })
+		}
+		return err
+	})
+	return errors.Join(err, syncs.Wait())
+}
+
+// stored is the form of each JSON file.
+type stored[T any] struct {
+	Version int `json:"version"`
+	Data    T   `json:"data"`
+}
+
+var errLaterFormat = errors.New("a later release of the gateway wrote it")
+
+// save leaves it to the caller to see that the file is whole, and on the disk.
+func save[T any](path string, data T) error {
+	text, err := json.Marshal(stored[T]{format, data})
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(path, text, 0o600)
+}
+
+func load[T any](path string) (data T, err error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return data, err
+	}
+	var file stored[json.RawMessage]
+	if err = json.Unmarshal(text, &file); err == nil && file.Version > format {
+		err = errLaterFormat
+	} else if err == nil {
+		err = json.Unmarshal(file.Data, &data)
+	}
+	if err != nil {
+		return data, fmt.Errorf("%s: %w", path, err)
+	}
+	return data, nil
+}
+
+// nameOf gives equal values the same name.
+func nameOf(values ...any) string {
+	text, _ := json.Marshal(values) // they are plain data
+	sum := sha256.Sum256(text)
+	return hex.EncodeToString(sum[:8])
+}
