@@ -196,6 +196,14 @@ groups:
           summary: The slots of {{ $labels.replica }} are neither saved nor restored.
           description: Conversations that return to it are computed again. gateway status says why.
 
+      - alert: HeadwaySandboxesBlocked
+        expr: headway_sandbox_refill_blocked == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Sandboxes of {{ $labels.template }} cannot be started.
+          description: Claims are cold or fail. gateway status says why.
+
       - alert: HeadwayNoLeader
         expr: sum by (job) (headway_leader) == 0 and max by (job) (headway_peer_gateways) > 0
         for: 5m

@@ -161,6 +161,8 @@ tests:
       - {series: 'headway_kv_events_connected{replica="well"}', values: 1+0x10}
       - {series: 'headway_slot_replica_active{replica="ill"}', values: 0+0x10}
       - {series: 'headway_slot_replica_active{replica="well"}', values: 1+0x10}
+      - {series: 'headway_sandbox_refill_blocked{template="ill"}', values: 1+0x10}
+      - {series: 'headway_sandbox_refill_blocked{template="well"}', values: 0+0x10}
       - {series: 'headway_leader{job="led", instance="a"}', values: 0+0x10}
       - {series: 'headway_leader{job="led", instance="b"}', values: 1+0x10}
       - {series: 'headway_peer_gateways{job="led", instance="a"}', values: 1+0x10}
@@ -183,4 +185,5 @@ tests:
           - {labels: '{alertname="HeadwayLogLinesDropped", instance="ill"}', value: 1}
           - {labels: '{alertname="HeadwayKVEventsDown", replica="ill"}', value: 1}
           - {labels: '{alertname="HeadwaySlotsNotSaved", replica="ill"}', value: 1}
+          - {labels: '{alertname="HeadwaySandboxesBlocked", template="ill"}', value: 1}
           - {labels: '{alertname="HeadwayNoLeader", job="headless"}', value: 1}

@@ -2,6 +2,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"os"
 
@@ -9,7 +10,10 @@ import (
 )
 
 func main() {
-	if err := newRoot().Execute(); err != nil {
+	err := newRoot().Execute()
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		os.Exit(int(status))
+	} else if err != nil {
 		fmt.Fprintln(os.Stderr, "gateway:", err)
 		os.Exit(1)
 	}
@@ -26,6 +30,6 @@ func newRoot() *cobra.Command {
 	}
 	snapshots := newSnapshots()
 	snapshots.AddCommand(newGKESnapshots())
-	root.AddCommand(newServe(), newDemo(), newCheck(), newEnvoyBootstrap(), newStatus(), newExplain(), newReplicas(), newDrain(), newPurge(), newPolicy(), snapshots, newJobs(), newPlan(), newBench())
+	root.AddCommand(newServe(), newDemo(), newCheck(), newEnvoyBootstrap(), newStatus(), newExplain(), newReplicas(), newDrain(), newPurge(), newPolicy(), snapshots, newSandbox(), newJobs(), newPlan(), newBench())
 	return root
 }

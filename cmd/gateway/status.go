@@ -52,7 +52,7 @@ func showStatus(p *page, s admin.Status) {
 	if s.RefusedReload != "" {
 		p.line("The last reload was refused: %s", s.RefusedReload)
 	}
-	if len(s.Pools) > 0 || s.Kubernetes == nil { // in a cluster it may only admit or scale
+	if len(s.Pools) > 0 || s.Kubernetes == nil && s.Sandboxes == nil { // else it may have other work
 		showPools(p, s)
 	}
 	if len(s.Tenants) > 0 {
@@ -66,6 +66,9 @@ func showStatus(p *page, s admin.Status) {
 		showScaling(p, pool)
 	}
 	showTiers(p, s)
+	if s.Sandboxes != nil {
+		showSandboxes(p, *s.Sandboxes)
+	}
 	if s.Snapshots != nil {
 		showSnapshots(p, *s.Snapshots)
 	}

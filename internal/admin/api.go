@@ -16,6 +16,7 @@ import (
 	"github.com/headway-gateway/headway/internal/kvevents"
 	"github.com/headway-gateway/headway/internal/openai"
 	"github.com/headway-gateway/headway/internal/redis"
+	"github.com/headway-gateway/headway/internal/sandboxes"
 	"github.com/headway-gateway/headway/internal/slots"
 	"github.com/headway-gateway/headway/internal/snapshot"
 	"github.com/headway-gateway/headway/internal/telemetry"
@@ -80,8 +81,9 @@ type Status struct {
 	TenantList
 	Scaling []control.Status `json:"scaling,omitempty"`
 	// Snapshots is there if a pool has them.
-	Snapshots *snapshot.Status `json:"snapshots,omitempty"`
-	Capacity  *capacity.Status `json:"capacity,omitempty"`
+	Snapshots *snapshot.Status  `json:"snapshots,omitempty"`
+	Capacity  *capacity.Status  `json:"capacity,omitempty"`
+	Sandboxes *sandboxes.Status `json:"sandboxes,omitempty"`
 	// Slots is there if llama.cpp's are saved.
 	Slots *slots.Status `json:"slots,omitempty"`
 	// Events is there if engines' KV events are followed.

@@ -27,6 +27,7 @@ import (
 	"github.com/headway-gateway/headway/internal/launch"
 	"github.com/headway-gateway/headway/internal/proxy"
 	"github.com/headway-gateway/headway/internal/redis"
+	"github.com/headway-gateway/headway/internal/sandboxes"
 	"github.com/headway-gateway/headway/internal/snapshot"
 	"github.com/headway-gateway/headway/internal/telemetry"
 	"github.com/headway-gateway/headway/internal/tracing"
@@ -39,16 +40,17 @@ type Options struct {
 	// Load, if set, reads the configuration anew for a reload. An edit of File brings one about.
 	Load func() (config.Config, error)
 	File string
-	// These, if set, may change the proxy's options, and stand in for nvidia-smi and for DNS. They are for tests.
-	Tune      func(*proxy.Options)
-	NvidiaSMI string
-	LookUp    func(ctx context.Context, host string) ([]netip.Addr, error)
+	// These, if set, may change the proxy's options, and stand in for nvidia-smi, DNS and gVisor. They are for tests.
+	Tune           func(*proxy.Options)
+	NvidiaSMI      string
+	LookUp         func(ctx context.Context, host string) ([]netip.Addr, error)
+	SandboxRuntime sandboxes.Runtime
 }
 
 // A Gateway serves until Stop.
 type Gateway struct {
-	// These are where it listens. The role control has only AdminAddr, and EnvoyAddr needs envoy.listen.
-	Addr, AdminAddr, EnvoyAddr string
+	// These are where it listens. The role control has no Addr, and the last two are there only if they are configured.
+	Addr, AdminAddr, EnvoyAddr, SandboxAddr string
 
 	options    Options
 	started    time.Time
@@ -64,8 +66,9 @@ type Gateway struct {
 	control    *control.Loop   // nil for the role proxy
 	machine    atomic.Pointer[launch.Machine]
 	snapshots  *snapshot.Keeper
-	desk       *capacity.Desk // may be nil
-	jobs       *jobs.Runner   // may be nil
+	desk       *capacity.Desk     // may be nil
+	jobs       *jobs.Runner       // may be nil
+	sandboxes  *sandboxes.Manager // may be nil
 	draining   atomic.Bool
 	closers    []func()
 	slotParts
@@ -119,6 +122,8 @@ func Start(c config.Config, options Options) (_ *Gateway, err error) {
 		Dispatcher: g.dispatcher, Settings: g.Config, Table: g.fleet.Table, Tracer: g.tracer.Load, Recorder: g.recorder, Log: g.log,
 	}
 	if err := g.startSlots(&c, &proxyOptions); err != nil {
+		return nil, err
+	} else if err := g.startSandboxes(&c, ports.agents, &proxyOptions); err != nil {
 		return nil, err
 	}
 	g.startEvents(&proxyOptions)
@@ -184,6 +189,7 @@ func (g *Gateway) Stop(ctx context.Context, delay time.Duration) {
 	g.proxy.Shutdown(ctx)
 	planes.Wait()
 	g.saveSlots(ctx)
+	g.parkSandboxes(ctx)
 	g.log.Info("stopped")
 	g.close()
 }

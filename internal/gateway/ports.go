@@ -9,7 +9,7 @@ import (
 )
 
 // ports are named for who calls them. Only the operators' is always open.
-type ports struct{ clients, operators, proxies, scalers net.Listener }
+type ports struct{ clients, operators, proxies, scalers, agents net.Listener }
 
 func (g *Gateway) openPorts(c *config.Config) (p ports, err error) {
 	if c.Role != "control" {
@@ -24,6 +24,11 @@ func (g *Gateway) openPorts(c *config.Config) (p ports, err error) {
 	g.AdminAddr = p.operators.Addr().String()
 	if c.Role != "proxy" && c.KEDA.Listen != "" {
 		if p.scalers, err = g.listen(c.KEDA.Listen, "keda.listen"); err != nil {
+			return p, err
+		}
+	}
+	if len(c.Sandboxes.Templates) > 0 {
+		if p.agents, err = g.listen(c.Sandboxes.Listen, "sandboxes.listen"); err != nil {
 			return p, err
 		}
 	}

@@ -110,6 +110,9 @@ func checkReloadable(old, next *config.Config) error {
 	} else if !old.Capacity.Cluster.Admits() && !reflect.DeepEqual(old.Capacity, next.Capacity) {
 		return errors.New("capacity can change only with a restart, which jobs outlast")
 	}
+	if err := checkSandboxesReloadable(old.Sandboxes, next.Sandboxes); err != nil {
+		return err
+	}
 	if old.Envoy.Listen != "" && old.Limits.Body != next.Limits.Body { // gRPC's own limit follows it
 		return errors.New("with envoy.listen, limits.body can change only with a restart")
 	}
@@ -162,6 +165,9 @@ func (g *Gateway) apply(c *config.Config) (err error) {
 	if !first {
 		g.proxy.Reconfigure(next.parsed())
 		g.configureSlots(c)
+	}
+	if g.sandboxes != nil {
+		g.sandboxes.Configure(c.Sandboxes)
 	}
 	if g.cluster != nil {
 		g.cluster.Configure(c)

@@ -15,7 +15,7 @@ import (
 
 func (g *Gateway) status() admin.Status {
 	table := g.fleet.Table()
-	s := admin.Status{Started: g.started, Configured: g.applied.Load().at, Snapshots: g.snapshots.Status()}
+	s := admin.Status{Started: g.started, Configured: g.applied.Load().at, Snapshots: g.snapshots.Status(), Sandboxes: g.sandboxes.Status()}
 	g.dispatcher.View(func(r *router.Router, _ int) { s.Policy.Policy = r.Options().Policy })
 	if refusal := g.refusal.Load(); refusal != nil {
 		s.RefusedReload = *refusal
@@ -66,6 +66,7 @@ func (g *Gateway) unready() string {
 	case !g.knowsAll():
 		return "the cluster has not been read yet"
 	case slices.ContainsFunc(g.Config().Pools, func(p config.Pool) bool { return p.Grows() && p.Replicas.Min == 0 }): // a request would wake it
+	case g.sandboxes != nil && len(g.Config().Pools) == 0:
 	case g.cluster == nil && !slices.ContainsFunc(g.fleet.Statuses(), canServe): // in a cluster, its own 503 says more than a Service without endpoints
 		return "no replica is up"
 	}
@@ -77,7 +78,7 @@ func (g *Gateway) vitals() telemetry.Vitals {
 	v := telemetry.Vitals{
 		BodyBytes: g.proxy.BodyBytes(), ResumeBytes: g.proxy.ResumeBytes(), Connections: g.proxy.Connections(),
 		DroppedLines: g.logs.dropped(), ConfigRefused: s.RefusedReload != "", Leader: g.Config().Role != "proxy", Replicas: s.Replicas, Tenants: s.Tenants, Scaling: s.Scaling,
-		Snapshots: s.Snapshots, Slots: s.Slots, Nodes: s.Nodes,
+		Snapshots: s.Snapshots, Slots: s.Slots, Nodes: s.Nodes, Sandboxes: s.Sandboxes,
 	}
 	g.dispatcher.View(func(r *router.Router, queued int) { v.Queued, v.IndexBytes = queued, r.IndexBytes() })
 	if certificate := g.applied.Load().parsed(); certificate != nil && certificate.Leaf != nil {

@@ -7,6 +7,7 @@ import (
 	"github.com/headway-gateway/headway/internal/control"
 	"github.com/headway-gateway/headway/internal/fleet"
 	"github.com/headway-gateway/headway/internal/kube/provision"
+	"github.com/headway-gateway/headway/internal/sandboxes"
 	"github.com/headway-gateway/headway/internal/slots"
 	"github.com/headway-gateway/headway/internal/snapshot"
 	"github.com/headway-gateway/headway/internal/tenant"
@@ -29,6 +30,7 @@ type Vitals struct {
 	Scaling               []control.Status
 	Snapshots             *snapshot.Status
 	Slots                 *slots.Status
+	Sandboxes             *sandboxes.Status
 	Nodes                 *provision.Report
 }
 
@@ -81,6 +83,7 @@ func (r *Recorder) Watch(read func() Vitals) {
 	add("evictions_total", "Gangs that have been evicted.")
 	declareNodes(add)
 	declareSlots(add)
+	declareSandboxes(add)
 	add("tenant_in_flight_requests", "The tenant's requests that are on a replica.", "tenant")
 	add("tenant_queued_requests", "The tenant's requests in the gateway's queue.", "tenant")
 	add("tenant_tokens_total", "The tenant's tokens. Estimated where an engine gives no account.", "tenant", "kind")
@@ -139,6 +142,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		gauge("pool_scaling_blocked", oneIf(s.Problem != ""), s.Pool)
 	}
 	collectSlots(v.Slots, gauge)
+	collectSandboxes(v.Sandboxes, gauge, counter)
 	if s := v.Snapshots; s != nil {
 		gauge("snapshot_bytes", float64(s.Bytes))
 		gauge("snapshot_store_down", oneIf(s.SharedProblem != ""))
