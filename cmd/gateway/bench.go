@@ -22,12 +22,12 @@ func newBench() *cobra.Command {
 		Args:  cobra.ArbitraryArgs,
 		RunE: func(command *cobra.Command, args []string) error {
 			if len(args) > 0 {
-				return fmt.Errorf("unknown suite %q: use routing, tenants, autoscale, snapshot, admission or engines", args[0])
+				return fmt.Errorf("unknown suite %q: use routing, tiers, tenants, autoscale, snapshot, sandbox, admission or engines", args[0])
 			}
 			return command.Help()
 		},
 	}
-	command.AddCommand(newBenchRouting(), newBenchTiers(), newBenchTenants(), newBenchAutoscale(), newBenchSnapshot(), newBenchAdmission(), newBenchEngines())
+	command.AddCommand(newBenchRouting(), newBenchTiers(), newBenchTenants(), newBenchAutoscale(), newBenchSnapshot(), newBenchSandbox(), newBenchAdmission(), newBenchEngines())
 	return command
 }
 
@@ -124,7 +124,7 @@ func newBenchEngines() *cobra.Command {
 
 // refuseZeros is needed because the options take zero for "not given": --load 0 would start a sweep.
 func refuseZeros(command *cobra.Command, _ []string) error {
-	for _, name := range []string{"requests", "replicas", "seeds", "load"} {
+	for _, name := range []string{"requests", "replicas", "seeds", "load", "claims", "at-once"} {
 		if flag := command.Flags().Lookup(name); flag != nil && flag.Changed && flag.Value.String() == "0" {
 			return fmt.Errorf("--%s must be more than 0", name)
 		}
