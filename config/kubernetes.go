@@ -59,8 +59,10 @@ func (c *Config) checkKubernetes(k *checker) {
 	}
 	s, defaults := c.Kubernetes, Default().Kubernetes
 	k.require(c.Role == "all" || c.Role == "proxy" || c.Role == "control" || c.Role == "node", "role", "must be all, proxy, control or node")
-	k.require(c.Role != "control" || c.UsesKubernetes(), "role", "control has nothing to do without Kubernetes")
-	k.require(c.UsesKubernetes() || reflect.DeepEqual(s, defaults), "kubernetes", "needs pickerService, gateway.controllerName, a pool with pods, or capacity.cluster")
+	hasCluster := c.UsesKubernetes() || c.Sandboxes.Runtime == "kubernetes"
+	k.require(c.Role != "control" || hasCluster, "role", "control has nothing to do without Kubernetes")
+	k.require(hasCluster || reflect.DeepEqual(s, defaults), "kubernetes", "needs pickerService, gateway.controllerName, a pool with pods, capacity.cluster, or sandboxes there")
+	k.require(c.UsesKubernetes() || len(s.Watch) == 0 && s.Lease == defaults.Lease || !hasCluster, "kubernetes", "has watch or lease, which sandboxes do not use")
 	checkName(k, "kubernetes.namespace", s.Namespace, validation.IsDNS1123Label)
 	for i, namespace := range s.Watch {
 		field := fmt.Sprintf("kubernetes.watch[%d]", i)

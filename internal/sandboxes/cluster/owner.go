@@ -1,0 +1,47 @@
+package cluster
+
+import (
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+)
+
+var ownerFile = regexp.MustCompile(`^v1 ([a-z2-7]{16})\n$`)
+
+// lockOwner returns the name under which the gateway of this state folder owns objects. Closing the file lets another have it.
+func lockOwner(stateDir string) (owner string, lock *os.File, _ error) {
+	if err := os.MkdirAll(stateDir, 0o700); err != nil {
+		return "", nil, err
+	}
+	lock, err := os.OpenFile(filepath.Join(stateDir, "sandbox-owner"), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return "", nil, err
+	} else if owner, err = readOwner(lock); err != nil {
+		return "", nil, errors.Join(fmt.Errorf("%s: %w", lock.Name(), err), lock.Close())
+	}
+	return owner, lock, nil
+}
+
+func readOwner(file *os.File) (string, error) {
+	if syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil {
+		return "", errors.New("another gateway holds it; give each a stateDir of its own")
+	}
+	text, err := io.ReadAll(io.LimitReader(file, 1<<10))
+	if err == nil && len(text) == 0 {
+		text = fmt.Appendf(nil, "v1 %s\n", strings.ToLower(rand.Text()[:16]))
+		_, err = file.Write(text)
+		err = errors.Join(err, file.Sync())
+	}
+	if err != nil {
+		return "", err
+	} else if match := ownerFile.FindSubmatch(text); match != nil {
+		return string(match[1]), nil
+	}
+	return "", errors.New("it is damaged, or a newer gateway's; to remove it gives up the claimed sandboxes")
+}
