@@ -6,11 +6,11 @@ COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
 ARG TARGETOS TARGETARCH
-RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath -o /out/gateway ./cmd/gateway && mkdir /out/state
+RUN CGO_ENABLED=0 GOOS=$TARGETOS GOARCH=$TARGETARCH go build -trimpath -o /out/ ./cmd/gateway ./cmd/sandbox-agent && mkdir /out/state
 
 FROM scratch
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
-COPY --from=build /out/gateway /usr/local/bin/
+COPY --from=build /out/gateway /out/sandbox-agent /usr/local/bin/
 COPY --from=build --chown=65532:65532 /out/state /var/lib/headway
 # The server and commands such as "gateway status" then agree on the state folder.
 ENV PATH=/usr/local/bin XDG_STATE_HOME=/var/lib

@@ -65,6 +65,13 @@ control:
   resources:
     requests: {cpu: 50m, memory: 128Mi}
 
+# Runs only with config.sandboxes.templates, and serves the E2B API at RELEASE-sandboxes:8090. It needs agent-sandbox and gVisor.
+sandboxes:
+  # It keeps the claims' records on a volume. An empty className is the cluster's default.
+  storage: {size: 1Gi, className: ""}
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+
 # For gateway.dataPlane: envoy.
 envoy:
   image: envoyproxy/envoy:distroless-v1.40.2
@@ -73,7 +80,7 @@ envoy:
   resources:
     requests: {cpu: 500m, memory: 256Mi}
 
-# For the pods of both roles.
+# For the gateway's own pods.
 podAnnotations: {}
 nodeSelector: {}
 tolerations: []

@@ -18,7 +18,10 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-const admits = "config.capacity.cluster.admitter=headway"
+const (
+	admits       = "config.capacity.cluster.admitter=headway"
+	hasSandboxes = "config.tenants[0].name=a,config.tenants[0].keys={" + ownerKey + "},config.sandboxes.templates[0].name=base,config.sandboxes.templates[0].image=python"
+)
 
 func testChart(t *testing.T, c *cluster) {
 	n := c.newNamespace(t, "chart")
@@ -44,6 +47,7 @@ func testChart(t *testing.T, c *cluster) {
 			"gateway.enabled=false,webhook.takesKueuesLabel=false," + admits,
 			admits + ",config.pools[0].queue=serving," + strings.Join(scalingSettings(), ",") + ",gateway.enabled=true",
 			"config.capacity.cluster.admitter=volcano,config.pools[0].queue=chat," + strings.Join(scalingSettings(), ","),
+			hasSandboxes + ",sandboxes.storage.className=fast,imagePullSecrets={pull},config.sandboxes.pods.runtimeClass=runsc",
 			"gateway.enabled=false,config.pools[0].name=chat,config.pools[0].backends={http://127.0.0.1:8000}",
 		} {
 			manifests, err := render(settings)
@@ -81,6 +85,7 @@ func testChart(t *testing.T, c *cluster) {
 			"config.timeouts.drain=forever":                       "drain",
 			"config.keda.anonymous=true":                          "needs a pool with pods and replicas",
 			admits + ",config.capacity.cluster.webhook.listen=:1": "webhook.listen is set by the chart",
+			hasSandboxes + ",config.sandboxes.runtime=gvisor":     "runtime is set by the chart",
 			"gateway.enabled=false":                               "nothing to serve",
 			"gateway.service.ports[0].port=80,gateway.service.ports[0].targetPort=8080": "targetPort 8080",
 		} {

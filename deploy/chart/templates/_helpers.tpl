@@ -19,10 +19,10 @@ labels: {{- include "headway.labels" (first .) | nindent 2 }}
 {{- define "headway.roles" }}
 {{- $proxy := include "headway.serves" . }}
 {{- $control := or .Values.gateway.enabled (include "headway.scales" .) (include "headway.admits" .) }}
-{{- if not (or $proxy $control) }}
-  {{- fail "there is nothing to serve: set gateway.enabled, picker.enabled, config.pools, or config.capacity.cluster.admitter=headway" }}
+{{- if not (or $proxy $control .Values.config.sandboxes) }}
+  {{- fail "there is nothing to serve: set gateway.enabled, picker.enabled, config.pools, config.sandboxes, or config.capacity.cluster.admitter=headway" }}
 {{- end }}
-{{- list (and $proxy "proxy") (and $control "control") | compact | join " " }}
+{{- list (and $proxy "proxy") (and $control "control") (and .Values.config.sandboxes "sandboxes") | compact | join " " }}
 {{- end }}
 
 {{- define "headway.webhookConfiguration" }}{{ .Release.Namespace }}.{{ .Release.Name }}{{ end }}
@@ -109,7 +109,23 @@ labels: {{- include "headway.labels" (first .) | nindent 2 }}
 {{- if include "headway.readsPods" . }}
   {{- $_ := set $own "kubernetes" $kubernetes }}
 {{- end }}
-{{- toYaml (merge $own (deepCopy $values.config)) }}
+{{- toYaml (merge $own (omit (deepCopy $values.config) "sandboxes")) }}
+{{- end }}
+
+{{/* Sandboxes have a gateway of their own: each call must reach the one that has the claim's record. */}}
+{{- define "headway.sandboxConfig" }}
+{{- $given := deepCopy .Values.config.sandboxes }}
+{{- range list "listen" "runtime" }}
+  {{- if hasKey $given . }}{{ fail (printf "config.sandboxes.%s is set by the chart" .) }}{{ end }}
+{{- end }}
+{{- if ($given.pods).gatewayLabels }}{{ fail "config.sandboxes.pods.gatewayLabels is set by the chart" }}{{ end }}
+{{- if not .Values.config.tenants }}{{ fail "config.sandboxes needs config.tenants, since only a tenant's key can claim a sandbox" }}{{ end }}
+{{- range $given.templates }}
+  {{- if .tools }}{{ fail "config.sandboxes.templates cannot have tools: the chart's gateway for sandboxes sees no requests" }}{{ end }}
+{{- end }}
+{{- $pods := dict "agentImage" .Values.image "imagePullSecrets" .Values.imagePullSecrets "gatewayLabels" (include "headway.selector" (list . "sandboxes") | fromYaml) }}
+{{- $sandboxes := merge $given (dict "listen" "0.0.0.0:8090" "runtime" "kubernetes" "namespace" .Release.Namespace "pods" $pods) }}
+{{- toYaml (merge (dict "admin" "0.0.0.0:9090" "stateDir" "/var/lib/headway" "sandboxes" $sandboxes) (pick .Values.config "tenants" "log" "timeouts")) }}
 {{- end }}
 
 {{/* The gateway reloads every other key by itself, so only these roll its pods. */}}
@@ -117,6 +133,11 @@ labels: {{- include "headway.labels" (first .) | nindent 2 }}
 {{- $config := include "headway.config" . | fromYaml }}
 {{- $envoy := omit ($config.envoy | default dict) "fallbacks" }}
 {{- list $config.kubernetes $config.keda $config.capacity $envoy ($config.log).format ($config.limits).connections (empty $envoy | ternary nil ($config.limits).body) | toJson | sha256sum }}
+{{- end }}
+
+{{- define "headway.sandboxChecksum" }}
+{{- $config := include "headway.sandboxConfig" . | fromYaml }}
+{{- list (omit $config.sandboxes "max" "keepPaused" "templates") ($config.log).format | toJson | sha256sum }}
 {{- end }}
 
 {{/* Templates can parse a duration only by adding it to a date. */}}

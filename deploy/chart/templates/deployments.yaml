@@ -1,12 +1,13 @@
 {{- range $role := include "headway.roles" . | splitList " " }}
 {{- $settings := get $.Values $role }}
+{{- $isSandboxes := eq $role "sandboxes" }}
 {{- $selector := include "headway.selector" (list $ $role) }}
 {{- $metadata := include "headway.metadata" (list $ (print "-" $role)) }}
 ---
 apiVersion: v1
 kind: ServiceAccount
 metadata: {{- $metadata | nindent 2 }}
-automountServiceAccountToken: {{ not (not (include "headway.readsPods" $)) }}
+automountServiceAccountToken: {{ or $isSandboxes (not (not (include "headway.readsPods" $))) }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -17,20 +18,33 @@ spec:
     matchLabels: {{- $selector | nindent 6 }}
 ---
 apiVersion: apps/v1
-kind: Deployment
+kind: {{ $isSandboxes | ternary "StatefulSet" "Deployment" }}
 metadata: {{- $metadata | nindent 2 }}
 spec:
+  {{- if $isSandboxes }}
+  replicas: 1
+  serviceName: {{ $.Release.Name }}-sandboxes
+  volumeClaimTemplates:
+    - metadata: {name: state}
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources: {requests: {storage: {{ quote $settings.storage.size }}}}
+        {{- with $settings.storage.className }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+  {{- else }}
   {{- $needsTwo := eq $role "proxy" | ternary ($.Values.config.redis).url (include "headway.admits" $) }}
   replicas: {{ $settings.replicas | default (empty $needsTwo | ternary 1 2) }}
   strategy:
     rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  {{- end }}
   selector:
     matchLabels: {{- $selector | nindent 6 }}
   template:
     metadata:
       labels: {{- $selector | nindent 8 }}
       annotations:
-        checksum/restart: {{ include "headway.restartChecksum" $ | quote }}
+        checksum/restart: {{ include ($isSandboxes | ternary "headway.sandboxChecksum" "headway.restartChecksum") $ | quote }}
         {{- with $.Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       serviceAccountName: {{ $.Release.Name }}-{{ $role }}
@@ -40,6 +54,10 @@ spec:
         runAsNonRoot: true
         runAsUser: 65532
         runAsGroup: 65532
+        {{- if $isSandboxes }}
+        fsGroup: 65532
+        fsGroupChangePolicy: OnRootMismatch
+        {{- end }}
         seccompProfile: {type: RuntimeDefault}
       {{- with $.Values.imagePullSecrets }}
       imagePullSecrets:
@@ -87,7 +105,7 @@ spec:
       {{- end }}
       containers:
         - name: gateway
-          args: [serve, --config, /etc/headway/headway.yaml, --role, {{ $role }}]
+          args: [serve, --config, /etc/headway/headway.yaml, --role, {{ $isSandboxes | ternary "control" $role }}]
           {{- include "headway.gatewayContainer" $ | nindent 10 }}
           resources: {{- toYaml $settings.resources | nindent 12 }}
           ports:
@@ -97,6 +115,8 @@ spec:
             {{- if $.Values.picker.enabled }}
             - {name: picker, containerPort: 9002}
             {{- end }}
+            {{- else if $isSandboxes }}
+            - {name: e2b, containerPort: 8090}
             {{- else }}
             {{- if $.Values.config.keda }}
             - {name: keda, containerPort: 9003}
@@ -115,8 +135,12 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
       volumes:
+        {{- if $isSandboxes }}
+        - {name: config, configMap: {name: {{ $.Release.Name }}-sandboxes}}
+        {{- else }}
         - {name: config, configMap: {name: {{ quote $.Release.Name }}}}
         - {name: state, emptyDir: {}}
+        {{- end }}
         {{- range $i, $secret := $.Values.mountSecrets }}
         - {name: secret-{{ $i }}, secret: {secretName: {{ quote $secret }}}}
         {{- end }}

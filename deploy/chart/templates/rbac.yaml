@@ -73,11 +73,24 @@
 - {apiGroups: [""], resources: [secrets], resourceNames: [{{ .Release.Name }}-webhook], verbs: [get, update]}
 {{- end }}
 
-{{- if include "headway.readsPods" . }}
+{{- define "headway.sandboxRules" }}
+- {apiGroups: [extensions.agents.x-k8s.io], resources: [sandboxtemplates, sandboxwarmpools, sandboxclaims], verbs: [list, watch, create, patch, delete]}
+- {apiGroups: [agents.x-k8s.io], resources: [sandboxes], verbs: [list, watch, create, patch, delete]}
+- {apiGroups: [""], resources: [pods], verbs: [list, watch]}
+{{- end }}
+
+{{- define "headway.runtimeClassRules" }}
+- {apiGroups: [node.k8s.io], resources: [runtimeclasses], resourceNames: [{{ (.pods).runtimeClass | default "gvisor" | quote }}], verbs: [get]}
+{{- end }}
+
 {{- range $role := include "headway.roles" . | splitList " " }}
 
 {{- /* Maps a namespace, or "*" for the cluster, to the role's rules there. */}}
 {{- $rules := dict }}
+{{- if eq $role "sandboxes" }}
+  {{- $sandboxes := $.Values.config.sandboxes }}
+  {{- $rules = dict ($sandboxes.namespace | default $.Release.Namespace) (include "headway.sandboxRules" $) "*" (include "headway.runtimeClassRules" $sandboxes) }}
+{{- else if include "headway.readsPods" $ }}
 {{- range has "*" $.Values.watch | ternary (list "*") (append $.Values.watch $.Release.Namespace) }}
   {{- $_ := set $rules . (include "headway.watchRules" (list $ $role)) }}
 {{- end }}
@@ -101,6 +114,7 @@
     {{- end }}
   {{- end }}
 {{- end }}
+{{- end }}
 
 {{- $name := printf "%s:%s-%s" $.Release.Namespace $.Release.Name $role }}
 {{- range $namespace, $list := $rules }}
@@ -120,7 +134,6 @@ metadata: {{- toYaml $metadata | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ quote $name }}}
 subjects:
   - {kind: ServiceAccount, name: {{ $.Release.Name }}-{{ $role }}, namespace: {{ quote $.Release.Namespace }}}
-{{- end }}
 {{- end }}
 {{- end }}
 {{- end }}
