@@ -36,7 +36,7 @@ rules: [{level: Metadata, userGroups: ["system:serviceaccounts"]}]`
 type cluster struct {
 	t         *testing.T // whose end stops it
 	dir, crds string
-	// images has the programs that the kubelet runs, by the image's name without its tag.
+	// images has the programs that the kubelet runs, by the image's name without its tag, or by a container's command.
 	images    map[string]string
 	api, etcd *server
 	client    *kubernetes.Clientset

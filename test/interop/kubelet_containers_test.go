@@ -3,6 +3,7 @@
 package interop
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
@@ -22,7 +23,7 @@ import (
 )
 
 // containers runs a pod's as plain processes, under a token of its service account. They share the file system and the
-// network with all else, so in their arguments and ConfigMaps the mount paths, 0.0.0.0 and 127.0.0.1 are replaced.
+// network with all else, so in their arguments, variables and ConfigMaps the mount paths, 0.0.0.0 and 127.0.0.1 are replaced.
 // One that ends is not started again.
 type containers struct {
 	*pod
@@ -43,12 +44,7 @@ func (c *containers) start() error {
 	if err := c.writeVolumes(); err != nil {
 		return err
 	}
-	token, err := c.cluster.client.CoreV1().ServiceAccounts(c.Namespace).
-		CreateToken(c.cluster.t.Context(), c.Spec.ServiceAccountName, &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
-	if err != nil {
-		return err
-	}
-	if err := c.cluster.writeKubeconfig(filepath.Join(c.dir, "kubeconfig"), token.Status.Token, c.Namespace); err != nil {
+	if err := c.writeKubeconfig(); err != nil {
 		return err
 	}
 	for i, container := range all {
@@ -63,6 +59,18 @@ func (c *containers) start() error {
 		}
 	}
 	return nil
+}
+
+func (c *containers) writeKubeconfig() error {
+	if c.Spec.ServiceAccountName == "" {
+		return nil
+	}
+	token, err := c.cluster.client.CoreV1().ServiceAccounts(c.Namespace).
+		CreateToken(c.cluster.t.Context(), c.Spec.ServiceAccountName, &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
+	if err != nil {
+		return err
+	}
+	return c.cluster.writeKubeconfig(filepath.Join(c.dir, "kubeconfig"), token.Status.Token, c.Namespace)
 }
 
 func (c *containers) writeVolumes() error {
@@ -110,6 +118,12 @@ func (c *containers) secret(name string) (map[string][]byte, error) {
 
 func (c *containers) startProcess(container corev1.Container) (*server, error) {
 	cmd := exec.Command(c.kubelet.program(container))
+	cmd.SysProcAttr = endsWithTests()
+	if len(container.Command) > 0 { // It runs as the pod's user too, in a user namespace.
+		user := []syscall.SysProcIDMap{{ContainerID: int(*c.Spec.SecurityContext.RunAsUser), Size: 1}}
+		cmd = &exec.Cmd{Path: cmp.Or(c.cluster.images[container.Command[0]], c.localize.Replace(container.Command[0])), Args: slices.Clone(container.Command), SysProcAttr: cmd.SysProcAttr}
+		cmd.SysProcAttr.Cloneflags, cmd.SysProcAttr.UidMappings, cmd.SysProcAttr.GidMappings = syscall.CLONE_NEWUSER, user, user
+	}
 	for _, arg := range container.Args {
 		cmd.Args = append(cmd.Args, c.localize.Replace(arg))
 	}
@@ -122,7 +136,7 @@ func (c *containers) startProcess(container corev1.Container) (*server, error) {
 			}
 			variable.Value = string(data[from.SecretKeyRef.Key])
 		}
-		cmd.Env = append(cmd.Env, variable.Name+"="+variable.Value)
+		cmd.Env = append(cmd.Env, variable.Name+"="+c.localize.Replace(variable.Value))
 	}
 	return launch(container.Name, c.ip, filepath.Join(c.dir, container.Name+".log"), cmd)
 }
@@ -134,7 +148,7 @@ func launch(name, addr, logPath string, cmd *exec.Cmd) (*server, error) {
 		return nil, err
 	}
 	defer func() { _ = log.Close() }()
-	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, endsWithTests()
+	cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = log, log, cmp.Or(cmd.SysProcAttr, endsWithTests())
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
@@ -170,6 +184,9 @@ func (c *containers) failsProbe(container corev1.Container) bool {
 		return err != nil || conn.Close() != nil
 	default:
 		response, err := send(c.cluster.t.Context(), http.MethodGet, "http://"+c.address(probe.HTTPGet.Port.String())+probe.HTTPGet.Path, nil)
+		if refusalIn(err).status == http.StatusNoContent {
+			return false
+		}
 		return err != nil || response.Body.Close() != nil
 	}
 }
