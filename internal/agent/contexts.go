@@ -83,9 +83,10 @@ func (a *agent) preload() error {
 	return nil
 }
 
+// checkLanguage answers 404, since the SDK for JavaScript drops the message of a 400.
 func checkLanguage(language string) error {
 	if language != "" && !strings.EqualFold(language, "python") {
-		return invalid.errorf("the language %q is not supported: contexts run Python, and commands run anything else", language)
+		return notFound.errorf("the language %q is not supported: contexts run Python, and commands run anything else", language)
 	}
 	return nil
 }

@@ -77,7 +77,7 @@ func TestContextsAreApart(t *testing.T) {
 	r.expectCell(made.ID, "os", "{NameError}")
 	r.expect(204, "", "DELETE /contexts/"+made.ID, "")
 	r.expect(404, made.ID, "POST /execute", object{"context_id": made.ID})
-	r.expect(400, "not supported", "POST /contexts", object{"language": "r"})
+	r.expect(404, "not supported", "POST /contexts", object{"language": "r"})
 	r.expect(400, "does not exist", "POST /contexts", object{"cwd": "absent"})
 }
 

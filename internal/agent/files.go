@@ -115,7 +115,7 @@ func eachFile(r *http.Request, body io.Reader, write func(name string, content i
 	}
 	for parts, count := multipart.NewReader(body, params["boundary"]), 0; ; {
 		part, err := parts.NextRawPart()
-		if err == io.EOF { //nolint:errorlint // a wrapped one is a form that was cut short
+		if err == io.EOF { // a wrapped one is a form that was cut short
 			return nil
 		}
 		if err != nil {

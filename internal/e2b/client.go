@@ -142,7 +142,7 @@ func (s Session) feed(ctx context.Context, pid int, from io.Reader) error {
 			err = cmp.Or(tell("SendInput", object{"input": object{"stdin": piece[:n]}}), err)
 		}
 	}
-	if _, refused := errors.AsType[Error](err); !refused && !errors.Is(err, io.EOF) {
+	if _, refused := errors.AsType[Error](err); !refused && err != io.EOF { //nolint:errorlint // a wrapped one is a broken call
 		return fmt.Errorf("cannot pass on the standard input: %w", err)
 	}
 	_ = tell("CloseStdin", object{}) // it may have ended

@@ -135,7 +135,7 @@ func passOn(w http.ResponseWriter, response *http.Response, most int64) error {
 	w.WriteHeader(response.StatusCode)
 	to := flusher{w, http.NewResponseController(w)}
 	_, _ = to.Write(nil) // the head
-	if _, err := io.CopyN(to, response.Body, most); !errors.Is(err, io.EOF) {
+	if n, err := io.Copy(to, io.LimitReader(response.Body, most)); err != nil || n == most {
 		panic(http.ErrAbortHandler) // so that it does not look whole
 	}
 	_, _ = to.Write(nil) // a fresh deadline for the end, which may follow a long silence

@@ -2,6 +2,7 @@ package link
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"math/rand/v2"
 	"net"
@@ -118,8 +119,8 @@ func TestACutAnswerDoesNotLookWhole(t *testing.T) {
 	c := must(gateway.Dial(t.Context()))
 	must(must(agent.Accept()).Write([]byte("half")))
 	_ = stdout.Close()
-	if _, err := io.ReadAll(c); err == nil {
-		t.Error("the answer ended without an error")
+	if _, err := io.ReadAll(c); err == nil || errors.Is(err, io.EOF) {
+		t.Errorf("the answer ended with %v", err)
 	}
 	<-gateway.Done()
 }

@@ -1,6 +1,7 @@
 package link
 
 import (
+	"errors"
 	"io"
 	"net"
 	"sync"
@@ -129,6 +130,15 @@ func (e *end) Addr() net.Addr { return &net.UnixAddr{Net: "link", Name: "stdio"}
 
 // A conn closes as a socket does, and has CloseWrite too.
 type conn struct{ *yamux.Stream }
+
+// Read does not let a broken link, whose error wraps that of its wire, pass for the end of the data.
+func (c conn) Read(into []byte) (int, error) {
+	n, err := c.Stream.Read(into)
+	if err != io.EOF && errors.Is(err, io.EOF) { //nolint:errorlint // only the bare one is an end
+		err = io.ErrUnexpectedEOF
+	}
+	return n, err
+}
 
 // Close lets the other end read what was written, and fails its writes, which would otherwise wait for ever.
 func (c conn) Close() error {
