@@ -46,6 +46,7 @@ func TestAgentSandbox(t *testing.T) {
 			{"warm and cold claims", testPodClaims},
 			{"demand", testPodDemand},
 			{"timeouts and deleted pods", testPodEndings},
+			{"a quota", testPodQuota},
 			{"pause", testPodPause},
 			{"a changed template", testPodEditions},
 			{"kill -9", testPodAdoption},
@@ -181,6 +182,20 @@ func testPodEndings(t *testing.T, r sandboxRelease, boxes namespace) {
 	r.awaitTemplate(t, "base", func(s sandboxes.TemplateStatus) bool { return s.TimedOut == 1 && s.Died == 1 })
 	must(t, r.post(evicted, "connect", http.StatusNotFound))
 	boxes.awaitObjects(t, "sandboxclaims", r.ownerSelector(t), 0)
+}
+
+func testPodQuota(t *testing.T, r sandboxRelease, boxes namespace) {
+	boxes.kubectl(t, "create", "quota", "none", "--hard=pods=0")
+	defer boxes.kubectl(t, "delete", "quota", "none")
+	boxes.kubectl(t, "patch", "quota", "none", "--subresource=status", "--patch", `{"status": {"hard": {"pods": "0"}, "used": {"pods": "0"}}}`) // as its controller would
+	eventually(t, func() error { // a warm one may be left
+		s, err := r.Create(t.Context(), e2b.NewSandbox{TemplateID: "cold"})
+		if err == nil {
+			must(t, s.Kill(t.Context()))
+		}
+		refusal, _ := errors.AsType[e2b.Error](err)
+		return wanting(refusal.Code == http.StatusServiceUnavailable && strings.Contains(refusal.Message, "exceeded quota"), "a claim got %v, want 503", err)
+	})
 }
 
 func testPodPause(t *testing.T, r sandboxRelease, boxes namespace) {

@@ -83,10 +83,10 @@ func (b *box) claim(ctx context.Context, metadata metav1.ObjectMeta) (wasWarm bo
 	if _, err := b.apply(ctx, claimKind, metadata, fields{"warmPoolRef": fields{"name": b.edition}}); err != nil {
 		return false, err
 	}
-	var sandbox object
 	if err := b.await(ctx, func() (bool, error) {
 		claim := b.claims.byName[b.name]
-		if sandbox = b.sandboxes.byName[claim.Status.Sandbox.Name]; !sandbox.exists() {
+		sandbox := b.sandboxes.byName[claim.Status.Sandbox.Name]
+		if !sandbox.exists() {
 			return false, b.failureOf(claim)
 		}
 		b.sandbox, b.sandboxUID = sandbox.Metadata.Name, sandbox.Metadata.UID
@@ -196,15 +196,11 @@ func (b *box) Pause(ctx context.Context) error {
 		b.podUID = pod
 		return err
 	}
-	err := b.awaitNoPod(ctx)
+	err := b.await(ctx, func() (bool, error) { return !b.pods.byName[b.sandbox].exists(), nil })
 	if err != nil {
 		b.end(err)
 	}
 	return err
-}
-
-func (b *box) awaitNoPod(ctx context.Context) error {
-	return b.await(ctx, func() (bool, error) { return !b.pods.byName[b.sandbox].exists(), nil })
 }
 
 // Resume starts a new pod, of the template as it was at the claim.

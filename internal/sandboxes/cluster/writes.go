@@ -51,14 +51,16 @@ func (s *supply) keepWriting() {
 		s.mu.Lock()
 		writes, hasAnchor := s.plan(), s.sandboxes.byName[s.anchorName()].isLive()
 		s.mu.Unlock()
+		ctx, cancel := context.WithTimeout(s.ctx, 2*callLimit) // so that many slow writes cannot hold up a renewal
+		defer cancel()
 		var err error
 		if !hasAnchor || time.Since(renewed) > renewEvery {
-			if writes, err = nil, s.renewAnchor(s.ctx); err == nil { // the writes may name an anchor that has gone
+			if writes, err = nil, s.renewAnchor(ctx); err == nil { // the writes may name an anchor that has gone
 				renewed = time.Now()
 			}
 		}
 		for _, w := range writes {
-			err = cmp.Or(err, s.carryOut(w))
+			err = cmp.Or(err, s.carryOut(ctx, w))
 		}
 		if s.ctx.Err() == nil {
 			s.report(err)
@@ -66,11 +68,11 @@ func (s *supply) keepWriting() {
 	})
 }
 
-func (s *supply) carryOut(w write) error {
+func (s *supply) carryOut(ctx context.Context, w write) error {
 	if w.spec == nil {
-		return s.delete(s.ctx, w.kind, w.metadata.Name)
+		return s.delete(ctx, w.kind, w.metadata.Name)
 	}
-	_, err := s.apply(s.ctx, w.kind, w.metadata, w.spec)
+	_, err := s.apply(ctx, w.kind, w.metadata, w.spec)
 	return err
 }
 
