@@ -188,7 +188,7 @@ func testPodQuota(t *testing.T, r sandboxRelease, boxes namespace) {
 	boxes.kubectl(t, "create", "quota", "none", "--hard=pods=0")
 	defer boxes.kubectl(t, "delete", "quota", "none")
 	boxes.kubectl(t, "patch", "quota", "none", "--subresource=status", "--patch", `{"status": {"hard": {"pods": "0"}, "used": {"pods": "0"}}}`) // as its controller would
-	eventually(t, func() error { // a warm one may be left
+	eventually(t, func() error {
 		s, err := r.Create(t.Context(), e2b.NewSandbox{TemplateID: "cold"})
 		if err == nil {
 			must(t, s.Kill(t.Context()))
