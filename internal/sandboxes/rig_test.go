@@ -90,7 +90,7 @@ func (r *rig) claim(c sandboxes.Claim) (*sandboxes.Sandbox, *sandboxtest.Box) {
 }
 
 func (r *rig) call(s *sandboxes.Sandbox) error {
-	request, _ := http.NewRequestWithContext(r.Context(), http.MethodGet, "http://sandbox/health", nil)
+	request, _ := http.NewRequestWithContext(r.Context(), http.MethodGet, "http://sandbox/files", nil)
 	return s.Call(request, func(response *http.Response) error {
 		r.expect("the agent's status", response.StatusCode, http.StatusOK)
 		return nil

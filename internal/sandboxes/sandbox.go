@@ -227,7 +227,7 @@ func (s *Sandbox) Call(request *http.Request, use func(*http.Response) error) er
 		switch {
 		case !r.Paused:
 			err = s.wake(ctx)
-		case r.AutoResume:
+		case r.AutoResume && request.URL.Path != "/health": // which the SDKs ask when a pause cuts their streams
 			err = s.resume(ctx, r, autoResumeFor)
 		default:
 			err = ErrPaused

@@ -101,6 +101,7 @@ func TestSandboxKeepsToItself(t *testing.T) {
 
 	step("files", func(t *testing.T, b box) {
 		b.expect("dmesg | head -n 1", "gVisor")
+		b.expect("echo >/dev/null && echo written", "written")
 		b.expect("cat "+shown, "public")
 		b.expect("echo >"+shown, "Read-only file system")
 		for _, path := range []string{hidden, g.file, g.stateDir, "/etc/shadow", "/tmp/note", "~/note"} {
@@ -116,7 +117,7 @@ func TestSandboxKeepsToItself(t *testing.T) {
 		open := g.claim(t, e2b.NewSandbox{TemplateID: "open"})
 		for _, b := range []box{b, open} {
 			b.expect(fmt.Sprint("echo >/dev/tcp/127.0.0.1/", port), "Connection refused")
-			b.expect("echo [$(ls /sys/class/net 2>/dev/null | grep -v lo)$(grep : /proc/net/dev | grep -v lo:)]", "[]")
+			b.expect(`python3 -c 'import socket; print(socket.if_nameindex())'`, "[(1, 'lo')]")
 		}
 		for _, host := range []string{"127.0.0.1", "localhost"} {
 			open.expect(fmt.Sprintf(`exec 3<>/dev/tcp/127.0.0.1/${http_proxy##*:}; printf 'GET http://%s:%d/ HTTP/1.0\r\n\r\n' >&3; cat <&3`, host, port), "has no public address")

@@ -48,7 +48,6 @@ func specOf(t config.SandboxTemplate, imageEnv []string) specs.Spec {
 	const openFiles, mostSharedMemory = 4096, 64 << 20
 	mounts := []specs.Mount{
 		{Destination: "/proc", Type: "proc", Source: "proc"},
-		{Destination: "/dev", Type: "tmpfs", Source: "tmpfs", Options: []string{"ro"}},
 		{Destination: "/dev/pts", Type: "devpts", Source: "devpts"},
 		{Destination: "/dev/shm", Type: "tmpfs", Source: "tmpfs", Options: []string{"mode=1777", fmt.Sprint("size=", min(int64(t.Limits.Disk), mostSharedMemory))}},
 	}
