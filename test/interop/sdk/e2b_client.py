@@ -169,14 +169,13 @@ def commands() -> None:
 
         terminal, screen = sandbox.pty.create(PtySize(rows=24, cols=80)), bytearray()
         sandbox.pty.resize(terminal.pid, PtySize(rows=50, cols=100))
-        sandbox.pty.send_stdin(terminal.pid, b"stty size; sh -c 'echo $((6*7)); cat'\n")
+        sandbox.pty.send_stdin(terminal.pid, b"stty size; exec cat /etc/passwd -\n")
 
         def interrupt(output: bytes) -> None:
+            was_running = b"root:" in screen
             screen.extend(output)
-            if screen.endswith(b"42\r\n"):
+            if b"root:" in screen and not was_running:
                 sandbox.pty.send_stdin(terminal.pid, b"\x03")
-            elif b"42\r\n" in screen and screen.endswith(b"$ "):
-                sandbox.pty.send_stdin(terminal.pid, b"exit\n")
 
         with raises(e2b.CommandExitException, "code 130"):
             terminal.wait(on_pty=interrupt)
