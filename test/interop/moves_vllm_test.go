@@ -4,6 +4,7 @@ package interop
 
 import (
 	"bufio"
+	"context"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
@@ -13,7 +14,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
+	"syscall"
 	"testing"
+	"time"
 )
 
 // logOf returns about 550 tokens, which fill four of vLLM's blocks.
@@ -82,8 +86,31 @@ func (g *gateway) onlyOn(t *testing.T, other *server, do func()) {
 	g.setDraining(t, other, false)
 }
 
-// expectSplits uses prompts that the prefiller holds, since those are sure to be worth splitting.
+// seemSlower has each engine compute some prompts, the decoder while it is stopped for most of the time. Between idle
+// engines of one speed, no split would be worth it.
+func (g *gateway) seemSlower(t *testing.T, prefiller, decoder *server) {
+	compute := func() {
+		for i, length := range []int{200, 1500, 700} {
+			g.ask(t, message{"user", logOf(uint64(40 + i))[:length]})
+		}
+	}
+	g.onlyOn(t, decoder, compute)
+	ctx, stop := context.WithCancel(t.Context())
+	var brake sync.WaitGroup
+	defer brake.Wait()
+	defer stop()
+	brake.Go(func() {
+		for ; ctx.Err() == nil; time.Sleep(100 * time.Millisecond) {
+			_ = syscall.Kill(-decoder.cmd.Process.Pid, syscall.SIGSTOP)
+			time.Sleep(400 * time.Millisecond)
+			_ = syscall.Kill(-decoder.cmd.Process.Pid, syscall.SIGCONT)
+		}
+	})
+	g.onlyOn(t, prefiller, compute)
+}
+
 func (g *gateway) expectSplits(t *testing.T, kind string, prefiller, decoder *server) {
+	g.seemSlower(t, prefiller, decoder)
 	splits := 0
 	expectSplit := func(t *testing.T, do func()) {
 		t.Helper()
@@ -101,7 +128,7 @@ func (g *gateway) expectSplits(t *testing.T, kind string, prefiller, decoder *se
 		var whole answer
 		start := message{"user", logOf(1)}
 		g.onlyOn(t, decoder, func() { g.ask(t, start) })
-		longer := message{"user", start.Content + logOf(2)[:600]}
+		longer := message{"user", start.Content + logOf(2) + logOf(3)} // or else a pull of the start would do
 		expectSplit(t, func() {
 			split := g.ask(t, longer)
 			whole = prefiller.ask(t, longer)
@@ -124,7 +151,6 @@ func (g *gateway) expectSplits(t *testing.T, kind string, prefiller, decoder *se
 				must(t, err)
 				t.Logf("usage: %v", reply.Usage)
 			}
-			g.onlyOn(t, decoder, call)
 			expectSplit(t, call)
 		})
 	}
