@@ -81,7 +81,9 @@ func (g *sandboxGateway) start(t *testing.T) {
 	})
 }
 
-func (g *sandboxGateway) client(key string) e2b.Client { return e2b.Client{URL: g.sandboxURL, Key: key} }
+func (g *sandboxGateway) client(key string) e2b.Client {
+	return e2b.Client{URL: g.sandboxURL, Key: key}
+}
 
 // killAll reads the ids from the gateway's records, which unlike its API have those of all tenants.
 func (g *sandboxGateway) killAll(t *testing.T) {
