@@ -149,6 +149,7 @@ func (t SandboxTemplate) check(k *checker, field string) {
 	k.require(!slices.Contains(t.Tools, ""), field+".tools", "has an empty name")
 	k.require(t.Root == "" || t.Image == "", field, "can have a root or an image, not both")
 	k.require(t.Root == "" || filepath.IsAbs(t.Root) && filepath.Clean(t.Root) != "/", field+".root", "must be the absolute path of a folder below /")
+	k.require(t.Start == "" || t.Ready != "", field+".start", "needs ready, a command that succeeds once it has started, or else its failure would go unseen")
 	checkFiles(k, field, t.Files)
 	for _, name := range slices.Sorted(maps.Keys(t.Env)) {
 		k.require(name != "" && !strings.ContainsAny(name, "=\x00") && !strings.Contains(t.Env[name], "\x00"), field+".env", "%q is not a variable's name, or its value has a zero byte", name)

@@ -17,6 +17,7 @@ func TestBadSandboxesAreRefused(t *testing.T) {
 		template("warm: 1001"):                                     "sandboxes.max: must be at least 1001",
 		template("warm: 4, maxWarm: 2"):                            "maxWarm",
 		template("root: /a, image: b"):                             "not both",
+		template("start: serve"):                                   "needs ready",
 		template("root: /"):                                        "below /",
 		template("preload: ['os; 1']"):                             "not a Python module",
 		template("network: {allow: ['https://a']}"):                "is not a host",

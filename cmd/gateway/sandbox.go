@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 	"time"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -34,7 +35,8 @@ func newSandbox() *cobra.Command {
 		Use:   "run [flags] -- COMMAND [ARGUMENT ...]",
 		Short: "Run a command in a fresh sandbox of a running gateway",
 		Long: `Claim a sandbox with the tenant's key in E2B_API_KEY, run a command in it, and destroy it.
-Output streams back, a pipe or a file is passed as its input, and its exit status becomes this one.`,
+Output streams back, a pipe or a file is passed as its input, and its exit status becomes this one.
+If it cannot be started or is cut off, the status is 125.`,
 		Example: `  gateway sandbox run -- python3 -c 'print(6 * 7)'
   gateway sandbox run --env TOKEN -- sh < script.sh`,
 		RunE: func(command *cobra.Command, args []string) (err error) {
@@ -44,6 +46,8 @@ Output streams back, a pipe or a file is passed as its input, and its exit statu
 				return errors.New("name a command, as in: gateway sandbox run -- uname -a")
 			case client.Key == "":
 				return errors.New("set E2B_API_KEY to a tenant's key")
+			case !utf8.ValidString(strings.Join(args, " ")):
+				return errors.New("the command must be UTF-8; pass other bytes as its input")
 			case timeout <= 0:
 				return errors.New("--timeout must be above zero")
 			case !strings.Contains(client.URL, "://"):
@@ -76,7 +80,9 @@ func parseEnv(pairs []string) (map[string]string, error) {
 				return nil, fmt.Errorf("--env %q is not set here; give it as NAME=VALUE", name)
 			}
 		}
-		env[name] = value
+		if env[name] = value; !utf8.ValidString(name + "=" + value) {
+			return nil, fmt.Errorf("--env %q must be UTF-8", name)
+		}
 	}
 	return env, nil
 }
@@ -87,9 +93,8 @@ func runInSandbox(command *cobra.Command, client e2b.Client, asked e2b.NewSandbo
 	defer stop()
 	session, err := client.Create(ctx, asked)
 	if err != nil {
-		return err
+		return statusOf(ctx, command, 0, err)
 	}
-	began := time.Now()
 	defer func() {
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 		defer cancel()
@@ -100,21 +105,31 @@ func runInSandbox(command *cobra.Command, client e2b.Client, asked e2b.NewSandbo
 		run.Stdin = nil
 	}
 	status, err := session.Run(ctx, run)
+	return statusOf(ctx, command, status, err)
+}
+
+// statusOf has a status of its own for a command that did not run to its end, so that scripts can tell.
+func statusOf(ctx context.Context, command *cobra.Command, status int, err error) error {
 	switch {
 	case ctx.Err() != nil || errors.Is(err, syscall.EPIPE):
 		return exitStatus(130)
-	case err != nil && time.Since(began).Round(time.Second).Seconds() >= float64(asked.Timeout):
-		return fmt.Errorf("the command has not ended within --timeout, %d s", asked.Timeout)
-	case err == nil && status != 0:
+	case err != nil:
+		command.PrintErrln("gateway:", err)
+		return exitStatus(125)
+	case status != 0:
 		return exitStatus(status)
 	}
-	return err
+	return nil
 }
 
 func showSandboxes(p *page, s sandboxes.Status) {
 	p.line("\nSANDBOXES\tWARM\tWANTED\tSTARTING\tRUNNING\tPAUSED\tWARM CLAIMS\tCOLD\tFAILED\tSTART\tSTATE")
 	for _, t := range s.Templates {
+		state := "ok"
+		if t.Preparing {
+			state = "preparing"
+		}
 		p.line("%s\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%d\t%.2f s\t%s", t.Name, t.Warm, t.Wanted, t.Starting, t.Running, t.Paused,
-			t.WarmClaims, t.ColdClaims, t.Failed, t.RefillSeconds, cmp.Or(t.Problem, "ok"))
+			t.WarmClaims, t.ColdClaims, t.Failed, t.RefillSeconds, cmp.Or(t.Problem, state))
 	}
 }

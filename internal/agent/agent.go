@@ -63,10 +63,22 @@ func Serve(listener net.Listener, setup link.Setup, wayOut Dialer) error {
 	}
 	go a.prepare()
 	server := http.Server{Handler: a.routes(), ReadHeaderTimeout: time.Minute, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 64 << 10}
-	if err := server.Serve(netutil.LimitListener(listener, mostConnections)); !errors.Is(err, net.ErrClosed) {
+	server.ConnContext = func(ctx context.Context, c net.Conn) context.Context { return context.WithValue(ctx, connKey{}, c) }
+	if _, isLink := listener.(*link.Agent); !isLink { // which has a bound of its own
+		listener = netutil.LimitListener(listener, mostConnections)
+	}
+	if err := server.Serve(listener); !errors.Is(err, net.ErrClosed) {
 		return err
 	}
 	return nil
+}
+
+type connKey struct{}
+
+// isOrphaned reports whether the call has lost its gateway, while its client may still want it done.
+func isOrphaned(r *http.Request) bool {
+	c, _ := r.Context().Value(connKey{}).(net.Conn)
+	return link.IsOrphaned(c)
 }
 
 func newAgent(setup link.Setup, accounts accounts) *agent {

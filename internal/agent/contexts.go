@@ -109,13 +109,26 @@ func (a *agent) execute(w http.ResponseWriter, r *http.Request) error {
 	}
 	// The SDK for JavaScript counts the wait for the header against its short timeout for requests, so it is sent first.
 	w.Header().Set("Content-Type", "application/x-ndjson")
-	send := func(line []byte) error { return stream{w}.write(append(line, '\n')) }
+	// Code is interrupted when its client leaves, but not by a pause or by the gateway's restart.
+	wanted, interrupt := context.WithCancel(context.Background())
+	defer interrupt()
+	defer context.AfterFunc(r.Context(), func() {
+		if !isOrphaned(r) {
+			interrupt()
+		}
+	})()
+	send := func(line []byte) error {
+		if err := (stream{w}).write(append(line, '\n')); !isOrphaned(r) {
+			return err
+		}
+		return nil
+	}
 	_ = stream{w}.write(nil)
 	err = a.withKernel(r.Context(), c, func(k *kernel, wasLost bool) {
 		if wasLost {
 			_ = send(outputLine("stderr", "The context's Python had died, so it was started anew without its variables.\n"))
 		}
-		err := k.run(r.Context(), cell{Code: request.Code, Env: request.Env}, a.claim.Load(), a.setup.Output, send)
+		err := k.run(wanted, cell{Code: request.Code, Env: request.Env}, a.claim.Load(), a.setup.Output, send)
 		if err != nil && send(errorLine(err)) == nil && r.Context().Err() == nil && k.hasEnded() {
 			c.kernel.CompareAndSwap(k, nil)
 		}

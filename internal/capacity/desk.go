@@ -4,6 +4,7 @@ package capacity
 import (
 	"cmp"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -132,6 +133,14 @@ func (c *Claim) Standing() admission.Standing {
 	c.desk.mu.Lock()
 	defer c.desk.mu.Unlock()
 	return c.desk.ledger.Explain(time.Now(), c.id)
+}
+
+// HasRoom reports whether some node has enough free for one of the gang's members.
+func (d *Desk) HasRoom(gang admission.Gang) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	room := d.ledger.Room(gang)
+	return slices.ContainsFunc(slices.Collect(maps.Keys(d.nodes)), func(node string) bool { return room(node) > 0 })
 }
 
 // Devices returns a seat's GPUs as CUDA knows them. One that the settings no longer have is left out.

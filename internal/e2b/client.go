@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 )
 
 // A Client calls a gateway as the SDKs do. HTTP may be nil.
@@ -56,16 +57,12 @@ type event struct {
 	Event struct {
 		Start *struct{ PID int }
 		Data  struct{ Stdout, Stderr []byte }
-		End   *struct {
-			ExitCode      int
-			Exited        bool
-			Status, Error string
-		}
+		End   *struct{ ExitCode int }
 	}
 	Error *struct{ Message string }
 }
 
-// Run returns the command's exit status, or an error if it did not exit by itself.
+// Run returns the command's exit status, as a shell would.
 func (s Session) Run(ctx context.Context, c Command) (exitCode int, _ error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -82,11 +79,9 @@ func (s Session) Run(ctx context.Context, c Command) (exitCode int, _ error) {
 		frame, err := readEvent(response.Body)
 		switch e := frame.Event; {
 		case err != nil:
-			return 0, cmp.Or(context.Cause(ctx), fmt.Errorf("the sandbox has ended before the command did: %w", err))
+			return 0, s.whyCutOff(ctx)
 		case frame.Error != nil:
 			return 0, fmt.Errorf("the sandbox says %.400q", frame.Error.Message)
-		case e.End != nil && !e.End.Exited:
-			return 0, fmt.Errorf("the command was ended: %.400q", cmp.Or(e.End.Error, e.End.Status))
 		case e.End != nil:
 			return e.End.ExitCode, nil
 		case e.Start != nil && c.Stdin != nil:
@@ -102,6 +97,18 @@ func (s Session) Run(ctx context.Context, c Command) (exitCode int, _ error) {
 			}
 		}
 	}
+}
+
+// whyCutOff asks for a moment, since a stream breaks before its sandbox has been removed.
+func (s Session) whyCutOff(ctx context.Context) error {
+	for range 20 {
+		_, err := s.call(ctx, http.MethodGet, "/sandboxes/"+s.ID, http.Header{keyHeader: {s.Key}}, nil, nil)
+		if err != nil {
+			return cmp.Or(context.Cause(ctx), fmt.Errorf("the command was cut off: %w", err))
+		}
+		time.Sleep(100 * time.Millisecond)
+	}
+	return errors.New("the command was cut off: its output went unread for a minute, or the sandbox was paused")
 }
 
 func put(to io.Writer, piece []byte) (err error) {

@@ -35,7 +35,7 @@ func (a API) relay(w http.ResponseWriter, r *http.Request) error {
 	s := a.Manager.Find(r.Header.Get(idHeader))
 	switch {
 	case s == nil:
-		return notRunning(sandboxes.ErrGone)
+		return notRunning(a.Manager.WhyGone(r.Header.Get(idHeader), ""))
 	case !a.mayCall(r, s.Record()):
 		return Error{http.StatusUnauthorized, "it needs the sandbox's token in X-Access-Token, or its owner's key in X-API-Key"}
 	case !slices.Contains(agentPorts, r.Header.Get(portHeader)):

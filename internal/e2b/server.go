@@ -91,7 +91,7 @@ func (a API) owned(call func(http.ResponseWriter, *http.Request, *sandboxes.Sand
 	return a.keyed(func(w http.ResponseWriter, r *http.Request, caller *tenant.Tenant) error {
 		s := a.Manager.Find(r.PathValue("id"))
 		if s == nil || s.Record().Tenant != caller.Name {
-			return sandboxes.ErrGone
+			return a.Manager.WhyGone(r.PathValue("id"), caller.Name)
 		}
 		return call(w, r, s)
 	})

@@ -186,10 +186,10 @@ func (g *Gateway) Stop(ctx context.Context, delay time.Duration) {
 	defer cancel()
 	var planes sync.WaitGroup
 	planes.Go(func() { g.stopEnvoy(ctx) })
+	planes.Go(func() { g.stopSandboxes(ctx) })
 	g.proxy.Shutdown(ctx)
 	planes.Wait()
 	g.saveSlots(ctx)
-	g.parkSandboxes(ctx)
 	g.log.Info("stopped")
 	g.close()
 }

@@ -51,7 +51,7 @@ func (g *Gateway) openSupply(c *config.Config) (_ sandboxes.Supply, err error) {
 	}
 	runtime := g.options.SandboxRuntime
 	if runtime == nil {
-		if runtime, err = local.Open(local.Options{Settings: c.Sandboxes, StateDir: c.StateDir, Log: g.log}); err != nil {
+		if runtime, err = local.Open(local.Options{Settings: c.Sandboxes, StateDir: c.StateDir, ConfigFile: g.options.File, Log: g.log}); err != nil {
 			return nil, err
 		}
 	}
@@ -69,9 +69,14 @@ func checkSandboxesReloadable(old, next config.Sandboxes) error {
 	return nil
 }
 
-// parkSandboxes leaves pods running, since a pause would lose their memory.
-func (g *Gateway) parkSandboxes(ctx context.Context) {
-	if g.sandboxes != nil && g.Config().Sandboxes.Runtime == "gvisor" {
+// stopSandboxes keeps at least half of the drain for the checkpoints.
+func (g *Gateway) stopSandboxes(ctx context.Context) {
+	if g.sandboxes == nil {
+		return
+	}
+	calls, cancel := context.WithTimeout(ctx, min(g.Config().Timeouts.Drain/2, 30*time.Second))
+	defer cancel()
+	if g.sandboxes.Drain(calls); g.Config().Sandboxes.Runtime == "gvisor" { // a pod's pause would lose its memory
 		g.sandboxes.Park(ctx)
 	}
 }

@@ -72,3 +72,36 @@ func TestTemplatesAndTenantsLimitsChangeWithAReload(t *testing.T) {
 		t.Errorf("another platform gave %v", err)
 	}
 }
+
+func TestAStopLetsCallsEndAndPausesSandboxesWhileARequestIsOpen(t *testing.T) {
+	t.Parallel()
+	called, asked, answer, release := make(chan struct{}), make(chan struct{}), make(chan struct{}), make(chan struct{})
+	machine := &sandboxtest.Runtime{Agent: func(http.ResponseWriter, *http.Request) { close(called); <-answer }}
+	m := newMock(t, func(c call) { close(asked); c.until(release) })
+	g := over(m).with(sandboxesOn(machine, 0)).start(t)
+	session, err := g.claim("")
+	if err != nil {
+		t.Fatal(err)
+	}
+	box, replies := machine.Boxes()[0], make(chan reply, 1)
+	go func() {
+		request, _ := http.NewRequest(http.MethodGet, session.URL+"/files", nil)
+		request.Header = http.Header{"E2b-Sandbox-Id": {session.ID}, "X-Access-Token": {session.Token}}
+		replies <- read(g.client.Do(request))
+	}()
+	_, hangUp := g.background(chat("hi"), "Authorization", "Bearer "+agentKey)
+	await(t, "the agent is called", called)
+	await(t, "the model is asked", asked)
+
+	defer many(1, func(int) { g.stop() })()
+	defer hangUp()
+	eventually(t, "claims are refused", func() bool { _, err := g.claim(""); return err != nil })
+	if box.Paused() {
+		t.Error("it was paused in the middle of a call")
+	}
+	close(answer)
+	if r := await(t, "the call ends", replies); r.status != http.StatusOK {
+		t.Errorf("the call gave %+v", r)
+	}
+	eventually(t, "it is paused", box.Paused)
+}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
+	"maps"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -32,7 +33,7 @@ type booked struct {
 	desk        *capacity.Desk
 	queue       string
 	cpu, memory bool
-	// idle has the bookings of the boxes that nobody has called yet.
+	// idle has the bookings of the boxes that nobody has called yet, and of refills.
 	idle   sync.Map
 	closed chan struct{}
 }
@@ -51,10 +52,13 @@ type bookedBox struct {
 
 type booking struct {
 	claim    *capacity.Claim
+	holds    admission.Resources
 	wanted   context.Context // ends at its eviction
 	evict    context.CancelFunc
 	released chan struct{}
 }
+
+var errEvicted = fmt.Errorf("%w: a warm one was evicted", ErrNoRoom)
 
 // evicted is closed once the box should give up what it holds. A pause and a resume make it a new channel.
 func evicted(box Box) <-chan struct{} {
@@ -70,11 +74,19 @@ func (r *booked) Start(ctx context.Context, t config.SandboxTemplate, background
 	b := &bookedBox{ledger: r, limits: t.Limits}
 	if err := b.book(ctx, !background); err != nil {
 		return nil, err
-	} else if b.Box, err = r.Runtime.Start(ctx, t, background); err != nil {
-		b.unbook()
-		return nil, err
 	}
-	r.idle.Store(b.held.Load(), true)
+	held := b.held.Load()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	if background {
+		r.idle.Store(held, true)
+		defer context.AfterFunc(held.wanted, func() { cancel(errEvicted) })()
+	}
+	if b.Box, err = r.Runtime.Start(ctx, t, background); err != nil {
+		b.unbook()
+		return nil, cmp.Or(context.Cause(ctx), err)
+	}
+	r.idle.Store(held, true)
 	return b, nil
 }
 
@@ -104,7 +116,7 @@ func (b *bookedBox) book(ctx context.Context, mayEvict bool) error {
 		return err
 	}
 	for standing := claim.Standing(); standing.Reason != "" && !standing.Soon; standing = claim.Standing() {
-		if !mayEvict || !b.ledger.evictIdle(ctx) {
+		if !mayEvict || !b.ledger.fitsWithoutIdle(gang) || !b.ledger.evictIdle(ctx) {
 			claim.Release()
 			return fmt.Errorf("%w: %s", ErrNoRoom, standing.Reason)
 		}
@@ -115,7 +127,7 @@ func (b *bookedBox) book(ctx context.Context, mayEvict bool) error {
 		claim.Release()
 		return fmt.Errorf("%w: others have yet to stop", ErrNoRoom)
 	}
-	held := &booking{claim: claim, released: make(chan struct{})}
+	held := &booking{claim: claim, holds: gang.Resources, released: make(chan struct{})}
 	held.wanted, held.evict = context.WithCancel(context.Background())
 	go func() {
 		select {
@@ -127,6 +139,18 @@ func (b *bookedBox) book(ctx context.Context, mayEvict bool) error {
 	}()
 	b.held.Store(held)
 	return nil
+}
+
+// fitsWithoutIdle keeps a hopeless claim from emptying the pools.
+func (r *booked) fitsWithoutIdle(gang admission.Gang) bool {
+	gang.Resources = maps.Clone(gang.Resources)
+	for key := range r.idle.Range {
+		for name, amount := range key.(*booking).holds {
+			gang.Resources[name] -= amount
+		}
+	}
+	maps.DeleteFunc(gang.Resources, func(_ string, lacking float64) bool { return lacking <= 0 })
+	return len(gang.Resources) == 0 || r.desk.HasRoom(gang)
 }
 
 // evictIdle has a warm box give way, since the ledger cannot tell those from claimed ones. It reports whether one has.

@@ -22,12 +22,7 @@ type template struct {
 // usualTools count for the first template, unless some template lists its own.
 var usualTools = []string{"*python*", "*bash*", "*shell*", "*terminal*", "*sandbox*", "*interpreter*", "*run*code*", "*exec*", "*run*command*"}
 
-func (m *Manager) resizeSoon() {
-	select {
-	case m.resize <- struct{}{}:
-	default:
-	}
-}
+func (m *Manager) resizeSoon() { raise(m.resize) }
 
 func (m *Manager) keepSizing() {
 	const rest = 5 * time.Millisecond // so that a flood of requests cannot keep it spinning

@@ -11,14 +11,11 @@ import (
 	"log/slog"
 	"maps"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/headway-gateway/headway/config"
 )
@@ -50,7 +47,11 @@ type Manager struct {
 	// held counts by tenant, and heldByAll over all, with the claims that are under way.
 	held      map[string]int
 	heldByAll int
+	// departed has the last sandboxes to have ended, oldest first.
+	departed []departure
 }
+
+const claimLimit = 5 * time.Minute
 
 // Why a claim is refused, beside ErrNoRoom.
 var (
@@ -104,6 +105,11 @@ func (m *Manager) recover(ctx context.Context) error {
 		}
 		s := m.newSandbox(boxes[r.Box], r)
 		s.sleep()
+		if r.Paused { // a resume may have been cut short
+			if err := s.box.Pause(ctx); err != nil {
+				m.Log.Warn("a paused sandbox is left running", "name", r.Box, "cause", err)
+			}
+		}
 		m.byID[sha256.Sum256([]byte(r.ID))] = s
 		m.count(r.Tenant, +1)
 	}
@@ -182,7 +188,7 @@ func (m *Manager) Claim(ctx context.Context, c Claim) (s *Sandbox, wasWarm bool,
 		return nil, false, err
 	}
 	defer m.work.Done()
-	ctx, cancel := context.WithTimeoutCause(ctx, startLimit, fmt.Errorf("%w: none has started in %v", ErrNoRoom, startLimit))
+	ctx, cancel := context.WithTimeoutCause(ctx, claimLimit, fmt.Errorf("%w: none has started in %v", ErrNoRoom, claimLimit))
 	defer cancel()
 	defer context.AfterFunc(m.stopping, cancel)()
 	const tries = 3 // a warm one may have died unseen
@@ -267,17 +273,6 @@ func secret() string {
 	return hex.EncodeToString(bits[:])
 }
 
-func (m *Manager) forget(s *Sandbox, how Ending) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	r := s.Record()
-	delete(m.byID, sha256.Sum256([]byte(r.ID)))
-	m.count(r.Tenant, -1)
-	if t := m.named(r.Template.Name); t != nil {
-		t.ended[how]++
-	}
-}
-
 // Find returns the sandbox with that id, whoever owns it, or nil.
 func (m *Manager) Find(id string) *Sandbox {
 	m.mu.Lock()
@@ -299,44 +294,4 @@ func (m *Manager) List(tenant string) (found []Record) {
 		}
 	}
 	return found
-}
-
-// Park refuses further claims, and pauses the claimed sandboxes so that none runs without its timeout being watched.
-// The next gateway resumes each at its next call. Those that ctx leaves no time for run on.
-func (m *Manager) Park(ctx context.Context) {
-	m.halt()
-	var pauses errgroup.Group
-	pauses.SetLimit(2 * runtime.GOMAXPROCS(0))
-	for _, s := range m.all() {
-		pauses.Go(func() error {
-			if ctx.Err() != nil {
-				return nil
-			}
-			return s.change(ctx, func(ctx context.Context, r *Record) error {
-				return cmp.Or(s.putToSleep(ctx), m.records.write(*r, true))
-			})
-		})
-	}
-	if err := pauses.Wait(); err != nil && !errors.Is(err, ErrGone) {
-		m.Log.Warn("a sandbox is left running", "cause", err)
-	}
-}
-
-func (m *Manager) halt() {
-	m.mu.Lock()
-	m.stop()
-	m.mu.Unlock()
-	m.work.Wait()
-}
-
-// Close removes the warm boxes, and leaves the claimed ones as they are.
-func (m *Manager) Close() {
-	m.halt()
-	for _, s := range m.all() {
-		s.turn <- struct{}{}
-		s.gone = true
-		s.sleep()
-		<-s.turn
-	}
-	m.Supply.Close()
 }

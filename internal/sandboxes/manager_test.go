@@ -153,3 +153,36 @@ func TestTemplatesAreFoundByNameAliasOrTheSDKsDefaults(t *testing.T) {
 		r.expect("the error", err.Error(), `there is no such template as "pyton"; there are: plain, python`)
 	})
 }
+
+func TestOnlyTheOwnerIsToldWhyASandboxIsGone(t *testing.T) {
+	withRig(t, config.SandboxTemplate{Limits: config.SandboxLimits{Time: time.Minute}}, func(r *rig) {
+		dead, box := r.claim(alice)
+		old, _ := r.claim(alice)
+		box.Die()
+		r.pass(time.Minute)
+		r.expect("the dead one", r.WhyGone(dead.Record().ID, "alice").Error(), "there is no such sandbox: it ran out of memory")
+		r.expect("the old one", r.WhyGone(old.Record().ID, "alice").Error(), "there is no such sandbox: it ran for its template's limits.time, 1m0s")
+		r.expect("to another", r.WhyGone(dead.Record().ID, "bob").Error(), r.WhyGone("unknown", "bob").Error())
+	})
+}
+
+func TestAResumeThatWasCutShortIsUndone(t *testing.T) {
+	withRig(t, config.SandboxTemplate{}, func(r *rig) {
+		s, box := r.claim(alice)
+		r.must(s.Pause(r.Context()))
+		r.must(box.Resume(r.Context()))
+		r.restart()
+		r.expect("paused after a restart", box.Paused(), true)
+		box.Deafen()
+		_, err := r.Find(s.Record().ID).Connect(r.Context(), time.Minute)
+		r.expect("paused after its agent's silence", err != nil && box.Paused(), true)
+	})
+}
+
+func TestARemovedTemplatesSandboxesAreStillShown(t *testing.T) {
+	withRig(t, config.SandboxTemplate{}, func(r *rig) {
+		r.claim(alice)
+		r.reconfigure(func(_ *config.Sandboxes, t *config.SandboxTemplate) { t.Name = "other" })
+		r.expect("its row", r.Status().Templates[1], sandboxes.TemplateStatus{Name: "plain", Running: 1})
+	})
+}

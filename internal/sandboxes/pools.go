@@ -16,7 +16,6 @@ import (
 )
 
 const (
-	prepareLimit, startLimit = 30 * time.Minute, 5 * time.Minute
 	// recheckEvery is how often a template's files are looked at for a change.
 	recheckEvery              = time.Minute
 	leastBackOff, mostBackOff = 250 * time.Millisecond, 30 * time.Second
@@ -38,6 +37,7 @@ type pool struct {
 	template config.SandboxTemplate
 	ctx      context.Context // ends with the pool
 	retire   context.CancelFunc
+	recheck  chan struct{}
 
 	version         string // empty unless it is prepared
 	wanted          int
@@ -126,8 +126,10 @@ func (p *Pools) Configure(templates []config.SandboxTemplate) {
 			}
 		}
 		for _, t := range templates {
-			if p.pools[t.Name] == nil {
-				q := &pool{template: t}
+			if q := p.pools[t.Name]; q != nil {
+				raise(q.recheck)
+			} else {
+				q := &pool{template: t, recheck: make(chan struct{}, 1)}
 				q.ctx, q.retire = context.WithCancel(context.Background())
 				p.pools[t.Name] = q
 				p.work.Go(func() { p.keepPrepared(q) })
@@ -143,9 +145,7 @@ func makeSameBoxes(a, b config.SandboxTemplate) bool {
 
 func (p *Pools) keepPrepared(q *pool) {
 	for retry := time.Second; ; {
-		ctx, cancel := context.WithTimeout(q.ctx, prepareLimit)
-		version, err := p.runtime.Prepare(ctx, q.template)
-		cancel()
+		version, err := p.runtime.Prepare(q.ctx, q.template)
 		var inUse []config.SandboxTemplate
 		p.change(func() {
 			if q.ctx.Err() == nil {
@@ -163,6 +163,7 @@ func (p *Pools) keepPrepared(q *pool) {
 		}
 		select {
 		case <-time.After(wait):
+		case <-q.recheck:
 		case <-q.ctx.Done():
 			return
 		}
@@ -207,10 +208,8 @@ func (p *Pools) start(q *pool, background bool) {
 	*all++
 	*own++
 	p.work.Go(func() {
-		ctx, cancel := context.WithTimeout(q.ctx, startLimit)
-		defer cancel()
 		began := time.Now()
-		box, err := p.runtime.Start(ctx, q.template, background)
+		box, err := p.runtime.Start(q.ctx, q.template, background)
 		p.change(func() {
 			*all--
 			*own--
@@ -267,7 +266,7 @@ func (p *Pools) shelve(q *pool, box Box) {
 		case <-box.Ended():
 			cause = fmt.Errorf("a warm sandbox ended: %w", box.Cause())
 		case <-evicted(box):
-			cause = fmt.Errorf("%w: a warm one was evicted", ErrNoRoom)
+			cause = errEvicted
 		}
 		p.change(func() {
 			if i := slices.IndexFunc(q.warm, func(w warmBox) bool { return w.Box == box }); i >= 0 {
@@ -351,7 +350,7 @@ func (p *Pools) Stock(template string) (s Stock) {
 	defer p.mu.Unlock()
 	if q := p.pools[template]; q != nil {
 		s = Stock{Warm: len(q.warm), Starting: q.urgent + q.refills, RefillTime: q.refillTime, RefillsAtOnce: runtime.GOMAXPROCS(0)}
-		if q.problem != nil {
+		if s.Preparing = q.version == ""; q.problem != nil {
 			s.Problem = q.problem.Error()
 		}
 	}

@@ -168,3 +168,35 @@ func TestAClaimedBoxResumesInAWarmOnesRoom(t *testing.T) {
 		r.expect("warm after the resume", r.status().Warm, 0)
 	})
 }
+
+func TestRefillsGiveWayToAClaimButNothingToAHopelessOne(t *testing.T) {
+	withRig(t, config.SandboxTemplate{Warm: 4, MaxWarm: 4}, func(r *rig) {
+		r.config.Capacity.Nodes = []config.Nodes{{Name: "here", Resources: config.Resources{"cpu": 4}}}
+		r.config.Sandboxes.Templates = append(r.config.Sandboxes.Templates, config.SandboxTemplate{Name: "big", MaxWarm: 1, Limits: config.SandboxLimits{CPU: 4}})
+		r.desk, _ = capacity.NewDesk(r.config.Capacity, quiet)
+		r.desk.Open()
+		r.restart()
+		big := alice
+		big.Template = "big"
+		small, _ := r.claim(alice)
+		_, _, err := r.Claim(r.Context(), big)
+		r.expect("no room", errors.Is(err, sandboxes.ErrNoRoom), true)
+		r.expect("warm", r.status().Warm, 3)
+
+		r.must(small.Kill(r.Context()))
+		for r.status().Starting == 0 {
+			r.pass(100 * time.Millisecond)
+		}
+		r.claim(big)
+	})
+}
+
+func TestAReloadLooksAtTheFilesAgain(t *testing.T) {
+	withRig(t, config.SandboxTemplate{Warm: 1}, func(r *rig) {
+		old := r.machine.Boxes()[0]
+		r.machine.ChangeFiles()
+		r.Configure(r.config.Sandboxes)
+		r.pass(2 * time.Second)
+		r.expect("replaced", r.machine.Named(old.Name()) == nil && r.status().Warm == 1, true)
+	})
+}

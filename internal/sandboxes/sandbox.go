@@ -18,7 +18,7 @@ import (
 
 // Why a call on a sandbox fails.
 var (
-	ErrGone   = errors.New("there is no such sandbox; it may have timed out or been killed")
+	ErrGone   = errors.New("there is no such sandbox")
 	ErrPaused = errors.New("the sandbox is paused; connect to it to resume it")
 	ErrSilent = errors.New("the sandbox does not answer; it may have ended")
 	ErrBusy   = fmt.Errorf("the sandbox has %d calls open already", mostCalls)
@@ -27,7 +27,7 @@ var (
 const (
 	mostCalls = 256
 	// moveLimit bounds a pause or a resume, which the caller's leaving does not cut short.
-	moveLimit = 5 * time.Minute
+	moveLimit = 15 * time.Minute
 	// autoResumeFor is the timeout of a sandbox that a call has resumed.
 	autoResumeFor = 5 * time.Minute
 )
@@ -103,16 +103,17 @@ func (s *Sandbox) change(ctx context.Context, edit func(ctx context.Context, r *
 		return err
 	}
 	s.record.Store(&r)
-	s.poke()
+	raise(s.changed)
 	if err := s.manager.records.write(r, r.Paused || old.Paused); err != nil {
 		return fmt.Errorf("it is done, but a restart of the gateway would undo it: %w", err)
 	}
 	return nil
 }
 
-func (s *Sandbox) poke() {
+// raise leaves a signal in a channel that has room for one.
+func raise(signal chan struct{}) {
 	select {
-	case s.changed <- struct{}{}:
+	case signal <- struct{}{}:
 	default:
 	}
 }
@@ -125,9 +126,9 @@ func (s *Sandbox) wake(ctx context.Context) error {
 	} else if err := s.box.Resume(ctx); err != nil {
 		return fmt.Errorf("cannot resume the sandbox: %w", err)
 	}
-	s.poke()
+	raise(s.changed)
 	if err := s.handOver(ctx, true); err != nil {
-		return err
+		return errors.Join(err, s.putToSleep(ctx))
 	}
 	s.awake, s.sleep = context.WithCancel(context.Background())
 	return nil
@@ -197,21 +198,21 @@ func (s *Sandbox) pause(ctx context.Context, r *Record) error {
 // Kill returns once nothing of it is left.
 func (s *Sandbox) Kill(ctx context.Context) error {
 	return s.change(ctx, func(context.Context, *Record) error {
-		s.end(Killed)
+		s.end(Killed, "it was killed")
 		return nil
 	})
 }
 
 // end removes the record first: a box without one is removed at the next start.
-func (s *Sandbox) end(how Ending) {
+func (s *Sandbox) end(how Ending, why string) {
 	s.gone = true
 	s.sleep()
-	s.poke()
+	raise(s.changed)
 	if err := s.manager.records.remove(s.Record()); err != nil {
 		s.manager.Log.Warn("cannot remove a sandbox's record", "cause", err)
 	}
 	destroy(s.box, s.manager.Log)
-	s.manager.forget(s, how)
+	s.manager.forget(s, how, why)
 }
 
 // Call passes a request to the agent, and its answer, which is not to be trusted, to use. Its end or pause cuts that short.
@@ -265,7 +266,7 @@ func (s *Sandbox) watch() {
 		case <-s.box.Ended():
 			due = func(_ context.Context, r *Record) error {
 				log.Info("a sandbox has died", "tenant", r.Tenant, "template", r.Template.Name, "cause", s.box.Cause())
-				s.end(Died)
+				s.end(Died, s.box.Cause().Error())
 				return nil
 			}
 		}
@@ -285,7 +286,16 @@ func (s *Sandbox) timeOut(ctx context.Context, r *Record) (err error) {
 			return nil
 		}
 	}
-	s.end(TimedOut)
+	switch {
+	case err != nil:
+		s.end(TimedOut, "it timed out, and then: "+err.Error())
+	case r.Paused:
+		s.end(TimedOut, "it was paused for longer than keepPaused")
+	case r.Ends.Equal(r.Started.Add(r.Template.Limits.Time)):
+		s.end(TimedOut, fmt.Sprintf("it ran for its template's limits.time, %v", r.Template.Limits.Time))
+	default:
+		s.end(TimedOut, "it timed out")
+	}
 	return err
 }
 
@@ -293,7 +303,7 @@ func (s *Sandbox) timeOut(ctx context.Context, r *Record) (err error) {
 func (s *Sandbox) yield(ctx context.Context, _ *Record) error {
 	err := s.putToSleep(ctx)
 	if err != nil {
-		s.end(Died)
+		s.end(Died, "it was evicted, and then: "+err.Error())
 	}
 	return err
 }

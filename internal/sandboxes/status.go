@@ -1,14 +1,8 @@
 package sandboxes
 
-// An Ending is how a claimed sandbox went.
-type Ending int
-
-// The endings.
-const (
-	Killed Ending = iota
-	TimedOut
-	Died
-	endings
+import (
+	"maps"
+	"slices"
 )
 
 // Status has no ids, which are secrets.
@@ -54,22 +48,28 @@ func (m *Manager) Status() *Status {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	running, paused, tenants := map[string]int{}, map[string]int{}, map[string]int{}
+	status, claimed := &Status{Tenants: map[string]int{}}, map[string]TemplateStatus{}
 	for _, s := range m.byID {
 		r := s.record.Load()
-		if tenants[r.Tenant]++; r.Paused {
-			paused[r.Template.Name]++
+		row := claimed[r.Template.Name]
+		if status.Tenants[r.Tenant]++; r.Paused {
+			row.Paused++
 		} else {
-			running[r.Template.Name]++
+			row.Running++
 		}
+		row.Name = r.Template.Name
+		claimed[row.Name] = row
 	}
-	status := &Status{Tenants: tenants}
 	for _, t := range m.templates {
 		stock := m.Supply.Stock(t.Name)
 		status.Templates = append(status.Templates, TemplateStatus{
-			Name: t.Name, Stock: stock, RefillSeconds: stock.RefillTime.Seconds(), Wanted: t.wanted, Running: running[t.Name], Paused: paused[t.Name],
+			Name: t.Name, Stock: stock, RefillSeconds: stock.RefillTime.Seconds(), Wanted: t.wanted, Running: claimed[t.Name].Running, Paused: claimed[t.Name].Paused,
 			Claims: t.Claims, Killed: t.ended[Killed], TimedOut: t.ended[TimedOut], Died: t.ended[Died],
 		})
+		delete(claimed, t.Name)
+	}
+	for _, removed := range slices.Sorted(maps.Keys(claimed)) {
+		status.Templates = append(status.Templates, claimed[removed])
 	}
 	return status
 }

@@ -37,6 +37,7 @@ type Kept struct {
 }
 
 // A Runtime runs boxes on this machine. Templates come to it filled, and it is safe for concurrent use.
+// It bounds its own waits.
 type Runtime interface {
 	// Recover comes first. It returns, by name, those of kept that it can take over, and removes all else that was left.
 	Recover(ctx context.Context, kept []Kept) (map[string]Box, error)
@@ -77,6 +78,8 @@ type Stock struct {
 	RefillTime time.Duration `json:"-"`
 	// RefillsAtOnce is how many may start side by side, or zero for any number.
 	RefillsAtOnce int `json:"-"`
+	// Preparing is set until its root and its snapshot are there.
+	Preparing bool `json:"preparing,omitempty"`
 	// Problem is why the pool does not fill.
 	Problem string `json:"problem,omitempty"`
 }

@@ -3,8 +3,10 @@
 package interop
 
 import (
+	"bufio"
 	"fmt"
 	"io/fs"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -48,6 +50,18 @@ func TestSandboxesOutlastTheirGateway(t *testing.T) {
 	for _, b := range []box{running, paused} {
 		b.evaluate("n = 1; open('note', 'w').write('kept')")
 	}
+	// This code runs until a file appears, through the pause and the kill that break its call.
+	const waiting = `{"code": "import os, time\nprint(1)\nwhile not os.path.exists('go'): time.sleep(0.05)\nn = 10"}`
+	for _, b := range []box{running, paused} {
+		request, _ := http.NewRequestWithContext(t.Context(), http.MethodPost, b.URL+"/execute", strings.NewReader(waiting))
+		request.Header = http.Header{"E2b-Sandbox-Id": {b.ID}, "X-Access-Token": {b.Token}}
+		response, err := http.DefaultClient.Do(request)
+		must(t, err)
+		defer func() { _ = response.Body.Close() }()
+		for lines := bufio.NewScanner(response.Body); lines.Scan() && !strings.Contains(lines.Text(), "stdout"); {
+			t.Log(lines.Text())
+		}
+	}
 	paused.manage("pause")
 	g.awaitTemplate(t, "base", "full", func(s sandboxes.TemplateStatus) bool { return s.Warm == 2 })
 	late.post("/sandboxes/"+late.ID+"/timeout", `{"timeout": 1}`)
@@ -63,7 +77,8 @@ func TestSandboxesOutlastTheirGateway(t *testing.T) {
 	paused.manage("connect")
 	for turn := range 2 {
 		for _, b := range []box{running, paused} {
-			if got, want := b.evaluate("n += 1; open('note').read() + str(n)"), fmt.Sprintf("'kept%d'", turn+2); got != want {
+			b.expect("touch go; echo done", "done")
+			if got, want := b.evaluate("n += 1; open('note').read() + str(n)"), fmt.Sprintf("'kept%d'", turn+11); got != want {
 				t.Errorf("got %s, want %s", got, want)
 			}
 		}
@@ -135,6 +150,15 @@ func TestSandboxTemplates(t *testing.T) {
 		_, err := g.claim(t, e2b.NewSandbox{TemplateID: "folder"}).Run(t.Context(), e2b.Command{Args: []string{"greet"}, Stderr: &output})
 		if output.String() != "hello\n" {
 			t.Errorf("got %q, %v", output.String(), err)
+		}
+	})
+	runStep(t, "no template shows the gateway's secrets", func(t *testing.T) {
+		g.config["sandboxes"].(object)["templates"] = append(g.config["sandboxes"].(object)["templates"].([]object),
+			object{"name": "keys", "files": []string{g.file}}, object{"name": "tokens", "files": []string{filepath.Join(g.stateDir, "sandbox-claims")}})
+		writeJSON(t, g.file, g.config)
+		must(t, g.cmd.Process.Signal(syscall.SIGHUP))
+		for _, name := range []string{"keys", "tokens"} {
+			g.awaitTemplate(t, name, "refused", func(s sandboxes.TemplateStatus) bool { return strings.Contains(s.Problem, "would see the secrets") })
 		}
 	})
 	runStep(t, "a template that cannot start says why", func(t *testing.T) {

@@ -139,8 +139,8 @@ func TestSandboxKeepsToItself(t *testing.T) {
 		}
 	})
 	step("memory", func(t *testing.T, b box) {
-		if output, err := b.try(`python3 -c 'print(len(b"x" * (512 << 20)))'`); err == nil {
-			t.Errorf("it got %s bytes", output)
+		if output, err := b.try(`python3 -c 'print(len(b"x" * (512 << 20)))'`); err == nil || !strings.Contains(err.Error(), "ran out of its 128 MiB") {
+			t.Errorf("got %q, %v", output, err)
 		}
 		g.awaitTemplate(t, "closed", "one short", func(s sandboxes.TemplateStatus) bool { return s.Died == 1 })
 	})
@@ -170,7 +170,14 @@ func TestSandboxCommandLine(t *testing.T) {
 	if output, _ := run.CombinedOutput(); string(output) != "in\ntwo words $HOME\n" || run.ProcessState.ExitCode() != 3 {
 		t.Errorf("got %q and %v", output, run.ProcessState)
 	}
-	g.awaitTemplate(t, "base", "left by its claim", func(s sandboxes.TemplateStatus) bool { return s.Killed == 1 })
+	for want, args := range map[int][]string{125: {"absent"}, 139: {"sh", "-c", "kill -SEGV $$"}} {
+		failing := exec.Command(gatewayBinary, append([]string{"sandbox", "run"}, args...)...)
+		failing.Env = run.Env
+		if output, _ := failing.CombinedOutput(); failing.ProcessState.ExitCode() != want {
+			t.Errorf("%q gave %q and %v, want %d", args, output, failing.ProcessState, want)
+		}
+	}
+	g.awaitTemplate(t, "base", "left by its claims", func(s sandboxes.TemplateStatus) bool { return s.Killed == 3 })
 
 	g.config["sandboxes"].(object)["runsc"], g.config["stateDir"] = "/absent/runsc", t.TempDir()
 	g.config["sandboxes"].(object)["listen"] = "127.0.0.1:0"

@@ -145,3 +145,9 @@ func (c conn) Close() error {
 	_ = c.CloseWrite() // it may be broken already
 	return c.Reset()
 }
+
+// IsOrphaned reports whether a connection has broken with its whole session, as at a pause, and was not closed by its caller.
+func IsOrphaned(c net.Conn) bool {
+	stream, ok := c.(conn)
+	return ok && stream.Session().IsClosed()
+}

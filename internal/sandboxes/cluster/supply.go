@@ -95,11 +95,7 @@ func (s *supply) Recover(ctx context.Context, kept []sandboxes.Kept) (map[string
 	found := map[string]sandboxes.Box{}
 	for _, k := range kept {
 		if b := s.adopt(k); b != nil {
-			if found[k.Name] = b; k.Paused {
-				if err := b.Pause(ctx); err != nil {
-					return nil, err
-				}
-			}
+			found[k.Name] = b
 		}
 	}
 	s.running.Go(s.keepWriting)

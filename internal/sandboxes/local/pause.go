@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"syscall"
 	"time"
 
 	"github.com/headway-gateway/headway/internal/sandboxes/local/cgroup"
@@ -33,7 +34,6 @@ func (b *box) Pause(ctx context.Context) error {
 	if err == nil {
 		return b.stop(context.WithoutCancel(ctx))
 	}
-	err = fmt.Errorf("cannot pause the sandbox: %w", err)
 	if cmp.Or(b.runtime.discard(b.path("paused")), b.rejoin()) != nil {
 		return errors.Join(err, b.end(context.WithoutCancel(ctx), b.explain(err)))
 	}
@@ -48,6 +48,10 @@ func (b *box) checkpoint(ctx context.Context, dir string) error {
 		return err
 	}
 	if err := b.sandbox().Save(ctx, b.recipe.Flags, dir); err != nil {
+		var disk syscall.Statfs_t
+		if syscall.Statfs(dir, &disk) == nil && disk.Bavail < 256 { // runsc could not even log that
+			return fmt.Errorf("the disk of stateDir is full, and a checkpoint takes up to %d MiB", b.recipe.Memory>>20)
+		}
 		return err
 	}
 	return seal(ctx, dir)
@@ -84,7 +88,7 @@ func (b *box) Resume(ctx context.Context) error {
 		err = b.runtime.discard(image)
 	}
 	if err != nil {
-		return errors.Join(fmt.Errorf("cannot resume the sandbox: %w", err), b.stop(context.WithoutCancel(ctx)))
+		return errors.Join(err, b.stop(context.WithoutCancel(ctx)))
 	}
 	return nil
 }

@@ -97,15 +97,26 @@ func (r *Runtime) countPreparing(t config.SandboxTemplate, change int) {
 	}
 }
 
-// checkHidden refuses to show a sandbox the state folder, which has the memory of paused ones and the tokens of all.
+// checkHidden cannot leave it to the files' modes, which a sandbox's root ignores.
 func (r *Runtime) checkHidden(t config.SandboxTemplate) error {
-	stateDir := filepath.Dir(r.dir)
 	for _, path := range slices.Concat(sourceOf(t).Shared(), t.Files, []string{t.Root}) {
-		if shown, err := filepath.EvalSymlinks(path); err == nil && path != "" && (isWithin(stateDir, shown) || isWithin(shown, r.dir)) {
-			return fmt.Errorf("sandboxes would see the gateway's state in %s: move stateDir out of it", path)
+		for what, hidden := range r.hidden {
+			if shown := realPath(path); shown != "" && hidden != "" && (isWithin(hidden, shown) || isWithin(shown, hidden)) {
+				return fmt.Errorf("through %s, sandboxes would see the secrets in %s: move one of the two", path, what)
+			}
 		}
 	}
 	return nil
+}
+
+// realPath is empty for what does not exist.
+func realPath(path string) string {
+	if path == "" {
+		return ""
+	}
+	path, _ = filepath.Abs(path)
+	path, _ = filepath.EvalSymlinks(path)
+	return path
 }
 
 func isWithin(path, folder string) bool {

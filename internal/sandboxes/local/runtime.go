@@ -32,8 +32,9 @@ const allBoxesWeight = cgroup.NormalWeight / 2
 // Options are for Open.
 type Options struct {
 	Settings config.Sandboxes
-	StateDir string
-	Log      *slog.Logger
+	// No sandbox may see either of these. There may be no ConfigFile.
+	StateDir, ConfigFile string
+	Log                  *slog.Logger
 	// NoSnapshots makes every start a cold one, to compare with.
 	NoSnapshots bool
 }
@@ -43,6 +44,8 @@ type Runtime struct {
 	store
 	log         *slog.Logger
 	noSnapshots bool
+	// hidden has the paths that hold secrets, by what they are.
+	hidden map[string]string
 	// runsc is the name of the copy that new boxes run under.
 	runsc, agent, platform string
 	cgroups                cgroup.Group
@@ -85,6 +88,7 @@ func Open(o Options) (_ *Runtime, err error) {
 			_ = r.lock.Close()
 		}
 	}()
+	r.hidden = map[string]string{"stateDir": realPath(o.StateDir), "the configuration file": realPath(o.ConfigFile)}
 	if r.runsc, err = r.keepRunsc(ctx, runsc); err != nil {
 		return nil, err
 	}

@@ -16,7 +16,8 @@ import (
 	"github.com/headway-gateway/headway/internal/sandboxes/local/cgroup"
 )
 
-const startLimit = 10 * time.Minute
+// startLimit is above the agent's own, whose error says more.
+const startLimit = 11 * time.Minute
 
 // Start restores the template's snapshot if it has a sound one, and otherwise starts cold.
 func (r *Runtime) Start(ctx context.Context, t config.SandboxTemplate, background bool) (sandboxes.Box, error) {
