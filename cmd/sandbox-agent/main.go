@@ -56,7 +56,11 @@ func run(setupJSON, address string) error {
 		return fmt.Errorf("--setup: %w", err)
 	}
 	if address == "" {
-		gateway := link.Serve(os.Stdin, os.Stdout)
+		in, out, err := agent.Stdio()
+		if err != nil {
+			return err
+		}
+		gateway := link.Serve(in, out)
 		return agent.Serve(gateway, setup, gateway.Dial)
 	}
 	if setup.Proxy {

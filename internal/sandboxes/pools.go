@@ -31,6 +31,9 @@ type Pools struct {
 	pools map[string]*pool
 	// Starts that a claim waits for, and refills, are bounded apart, so that neither holds up the other.
 	urgent, refills int
+	// Until a burst ends, refills would only take the CPU from its claims.
+	lastClaim, burstEnds time.Time
+	afterBurst           *time.Timer
 }
 
 type pool struct {
@@ -72,7 +75,9 @@ var errRetired = errors.New("the template has been changed or removed")
 
 // NewPools returns pools that are empty until Configure and SetWarm. Close closes the runtime too.
 func NewPools(r Runtime, log *slog.Logger) *Pools {
-	return &Pools{runtime: r, log: log, pools: map[string]*pool{}}
+	p := &Pools{runtime: r, log: log, pools: map[string]*pool{}}
+	p.afterBurst = time.AfterFunc(0, func() { p.change(func() {}) })
+	return p
 }
 
 // Recover implements Supply.
@@ -92,7 +97,7 @@ func (p *Pools) change(edit func()) {
 			p.start(q, false)
 		}
 	}
-	for p.refills < cores {
+	for p.refills < cores && !time.Now().Before(p.burstEnds) {
 		q := p.emptiest()
 		if q == nil {
 			return
@@ -311,6 +316,16 @@ func (p *Pools) SetWarm(template string, boxes int) {
 	})
 }
 
+// noteClaim takes warm claims for a burst while they come five times as fast as refills could follow.
+func (p *Pools) noteClaim(q *pool) {
+	lull := min(q.refillTime/time.Duration(5*runtime.GOMAXPROCS(0)), 50*time.Millisecond)
+	if now := time.Now(); now.Sub(p.lastClaim) < lull {
+		p.burstEnds = now.Add(lull)
+		p.afterBurst.Reset(lull)
+	}
+	p.lastClaim = time.Now()
+}
+
 // Take implements Supply. Its callers bound how many wait.
 func (p *Pools) Take(ctx context.Context, template string) (Box, bool, error) {
 	var q *pool
@@ -323,6 +338,7 @@ func (p *Pools) Take(ctx context.Context, template string) (Box, bool, error) {
 		case len(q.warm) > 0:
 			result <- taken{box: q.pop()}
 			wasWarm = true
+			p.noteClaim(q)
 		case q.version == "" && q.problem != nil:
 			result <- taken{err: q.problem}
 		default:
@@ -360,6 +376,7 @@ func (p *Pools) Stock(template string) (s Stock) {
 // Close implements Supply.
 func (p *Pools) Close() {
 	p.Configure(nil)
+	p.afterBurst.Stop()
 	p.work.Wait()
 	p.runtime.Close()
 }

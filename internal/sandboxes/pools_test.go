@@ -200,3 +200,15 @@ func TestAReloadLooksAtTheFilesAgain(t *testing.T) {
 		r.expect("replaced", r.machine.Named(old.Name()) == nil && r.status().Warm == 1, true)
 	})
 }
+
+func TestRefillsWaitForTheEndOfABurst(t *testing.T) {
+	withRig(t, config.SandboxTemplate{Warm: 6, MaxWarm: 6}, func(r *rig) {
+		for range 5 {
+			r.claim(alice)
+		}
+		r.pass(0)
+		r.expect("starting during the burst", r.status().Starting, 1)
+		r.pass(10 * time.Second)
+		r.expect("warm after it", r.status().Warm, 6)
+	})
+}

@@ -1,19 +1,13 @@
 package sandboxes
 
 import (
-	"bytes"
 	"context"
-	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net"
 	"net/http"
 	"sync/atomic"
 	"time"
-
-	"github.com/headway-gateway/headway/internal/agent/link"
 )
 
 // Why a call on a sandbox fails.
@@ -64,26 +58,6 @@ func (m *Manager) newSandbox(box Box, r Record) *Sandbox {
 // Record returns how it stands.
 func (s *Sandbox) Record() Record { return *s.record.Load() }
 
-// handOver gives the agent what is the owner's alone. That is done again after a pause, which only some agents outlive.
-func (s *Sandbox) handOver(ctx context.Context, again bool) error {
-	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
-	defer cancel()
-	claim := link.Claim{Token: s.Record().Token, Env: s.env, Seed: make([]byte, 32)}
-	_, _ = rand.Read(claim.Seed) // it never fails
-	body, _ := json.Marshal(claim)
-	request, _ := http.NewRequestWithContext(ctx, http.MethodPost, "http://sandbox"+link.ClaimPath, bytes.NewReader(body))
-	response, err := s.agent.RoundTrip(request)
-	if err != nil {
-		return fmt.Errorf("the sandbox's agent does not answer: %w", err)
-	}
-	defer func() { _ = response.Body.Close() }()
-	if response.StatusCode != http.StatusNoContent && (!again || response.StatusCode != http.StatusConflict) {
-		said, _ := io.ReadAll(io.LimitReader(response.Body, 200))
-		return fmt.Errorf("the sandbox's agent refuses the claim with %d: %q", response.StatusCode, said)
-	}
-	return nil
-}
-
 // change runs edit in its turn, on a copy of the record, which is kept unless it fails.
 func (s *Sandbox) change(ctx context.Context, edit func(ctx context.Context, r *Record) error) error {
 	select {
@@ -127,10 +101,11 @@ func (s *Sandbox) wake(ctx context.Context) error {
 		return fmt.Errorf("cannot resume the sandbox: %w", err)
 	}
 	raise(s.changed)
+	s.awake, s.sleep = context.WithCancel(context.Background())
 	if err := s.handOver(ctx, true); err != nil {
+		s.sleep()
 		return errors.Join(err, s.putToSleep(ctx))
 	}
-	s.awake, s.sleep = context.WithCancel(context.Background())
 	return nil
 }
 

@@ -40,11 +40,16 @@ func (r *Runtime) Start(ctx context.Context, t config.SandboxTemplate, backgroun
 	if err != nil {
 		return nil, err
 	}
-	// On ptrace an agent alone is still by itself, and a claim is spared the thaw.
-	if r.platform != "ptrace" || t.Start != "" || len(t.Preload) > 0 {
+	if waitsFrozen(t, r.platform) {
 		b.freeze()
 	}
 	return b, nil
+}
+
+// waitsFrozen spares the thaw where the agent is alone, and so still by itself. On systrap, a freeze can cancel a
+// request of runsc's to its stub, whose next use then kills the sandbox.
+func waitsFrozen(t config.SandboxTemplate, platform string) bool {
+	return platform == "ptrace" && (t.Start != "" || len(t.Preload) > 0)
 }
 
 func (b *box) freeze() {
