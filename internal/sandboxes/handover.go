@@ -10,6 +10,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/headway-gateway/headway/internal/agent/link"
@@ -19,6 +20,7 @@ import (
 func (s *Sandbox) handOver(ctx context.Context, again bool) error {
 	ctx, cancel := context.WithTimeout(ctx, 20*time.Second)
 	defer cancel()
+	defer s.manager.takeTurn()()
 	conn, err := s.box.Dial(ctx)
 	if err != nil {
 		return fmt.Errorf("the sandbox's agent does not answer: %w", err)
@@ -36,6 +38,18 @@ func (s *Sandbox) handOver(ctx context.Context, again bool) error {
 		return fmt.Errorf("the sandbox's agent refuses the claim with %d: %.200q", status, said)
 	}
 	return nil
+}
+
+// takeTurn wakes a burst's sandboxes in order, since the kernel's order leaves some waiting three times as long as most.
+// A turn is soon over by itself, so that a silent agent holds nobody up.
+func (m *Manager) takeTurn() (end func()) {
+	m.turns <- struct{}{}
+	over := sync.OnceFunc(func() { <-m.turns })
+	limit := time.AfterFunc(25*time.Millisecond, over)
+	return func() {
+		limit.Stop()
+		over()
+	}
 }
 
 func post(conn net.Conn, claim link.Claim) (status int, said []byte, _ error) {

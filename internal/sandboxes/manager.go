@@ -11,6 +11,7 @@ import (
 	"log/slog"
 	"maps"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -39,6 +40,7 @@ type Manager struct {
 	stop      context.CancelFunc
 	work      sync.WaitGroup
 	resize    chan struct{}
+	turns     chan struct{}
 
 	mu        sync.Mutex
 	templates []*template
@@ -65,7 +67,7 @@ var (
 func Open(ctx context.Context, settings config.Sandboxes, options Options) (*Manager, error) {
 	m := &Manager{
 		Options: options, records: records(filepath.Join(options.StateDir, "sandbox-claims")), resize: make(chan struct{}, 1),
-		byID: map[[sha256.Size]byte]*Sandbox{}, held: map[string]int{},
+		byID: map[[sha256.Size]byte]*Sandbox{}, held: map[string]int{}, turns: make(chan struct{}, 2*runtime.GOMAXPROCS(0)),
 	}
 	m.stopping, m.stop = context.WithCancel(context.Background())
 	if err := m.recover(ctx); err != nil {

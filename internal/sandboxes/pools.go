@@ -31,9 +31,7 @@ type Pools struct {
 	pools map[string]*pool
 	// Starts that a claim waits for, and refills, are bounded apart, so that neither holds up the other.
 	urgent, refills int
-	// Until a burst ends, refills would only take the CPU from its claims.
-	lastClaim, burstEnds time.Time
-	afterBurst           *time.Timer
+	burst           burst
 }
 
 type pool struct {
@@ -76,7 +74,7 @@ var errRetired = errors.New("the template has been changed or removed")
 // NewPools returns pools that are empty until Configure and SetWarm. Close closes the runtime too.
 func NewPools(r Runtime, log *slog.Logger) *Pools {
 	p := &Pools{runtime: r, log: log, pools: map[string]*pool{}}
-	p.afterBurst = time.AfterFunc(0, func() { p.change(func() {}) })
+	p.burst.over = time.AfterFunc(0, func() { p.change(func() {}) })
 	return p
 }
 
@@ -97,7 +95,7 @@ func (p *Pools) change(edit func()) {
 			p.start(q, false)
 		}
 	}
-	for p.refills < cores && !time.Now().Before(p.burstEnds) {
+	for p.refills < cores && !p.burst.lasts() {
 		q := p.emptiest()
 		if q == nil {
 			return
@@ -316,16 +314,6 @@ func (p *Pools) SetWarm(template string, boxes int) {
 	})
 }
 
-// noteClaim takes warm claims for a burst while they come five times as fast as refills could follow.
-func (p *Pools) noteClaim(q *pool) {
-	lull := min(q.refillTime/time.Duration(5*runtime.GOMAXPROCS(0)), 50*time.Millisecond)
-	if now := time.Now(); now.Sub(p.lastClaim) < lull {
-		p.burstEnds = now.Add(lull)
-		p.afterBurst.Reset(lull)
-	}
-	p.lastClaim = time.Now()
-}
-
 // Take implements Supply. Its callers bound how many wait.
 func (p *Pools) Take(ctx context.Context, template string) (Box, bool, error) {
 	var q *pool
@@ -338,7 +326,7 @@ func (p *Pools) Take(ctx context.Context, template string) (Box, bool, error) {
 		case len(q.warm) > 0:
 			result <- taken{box: q.pop()}
 			wasWarm = true
-			p.noteClaim(q)
+			p.burst.note(q.refillTime / time.Duration(runtime.GOMAXPROCS(0)))
 		case q.version == "" && q.problem != nil:
 			result <- taken{err: q.problem}
 		default:
@@ -376,7 +364,7 @@ func (p *Pools) Stock(template string) (s Stock) {
 // Close implements Supply.
 func (p *Pools) Close() {
 	p.Configure(nil)
-	p.afterBurst.Stop()
+	p.burst.over.Stop()
 	p.work.Wait()
 	p.runtime.Close()
 }

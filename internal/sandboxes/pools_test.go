@@ -207,7 +207,7 @@ func TestRefillsWaitForTheEndOfABurst(t *testing.T) {
 			r.claim(alice)
 		}
 		r.pass(0)
-		r.expect("starting during the burst", r.status().Starting, 1)
+		r.expect("starting during the burst", r.status().Starting, 0)
 		r.pass(10 * time.Second)
 		r.expect("warm after it", r.status().Warm, 6)
 	})
