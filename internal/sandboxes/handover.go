@@ -33,7 +33,7 @@ func (s *Sandbox) handOver(ctx context.Context, again bool) error {
 	_, _ = rand.Read(claim.Seed) // it never fails
 	status, said, err := post(conn, claim)
 	if err != nil {
-		return fmt.Errorf("the sandbox's agent does not answer: %.200q", err)
+		return fmt.Errorf("the sandbox's agent does not answer: %.200q", err.Error()) // it may hold what the agent sent
 	} else if status != http.StatusNoContent && (!again || status != http.StatusConflict) {
 		return fmt.Errorf("the sandbox's agent refuses the claim with %d: %.200q", status, said)
 	}
