@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"runtime/debug"
@@ -51,9 +52,7 @@ to simulated engines. Ctrl-C then prints the results so far.`,
 			if options.Key, err = keyFromEnv(keyEnv); err != nil {
 				return err
 			}
-			if isTerminal(command.ErrOrStderr()) {
-				options.Progress = command.ErrOrStderr()
-			}
+			options.Progress = progressOf(command)
 			debug.SetGCPercent(400) // a sweep makes much garbage and keeps little
 			ctx := command.Context()
 			if options.Load > 0 { // a replay has results so far to print, and a folder to remove
@@ -93,9 +92,7 @@ func newBenchTenants() *cobra.Command {
 		Args:    cobra.NoArgs,
 		PreRunE: refuseZeros,
 		RunE: func(command *cobra.Command, _ []string) error {
-			if isTerminal(command.ErrOrStderr()) {
-				options.Progress = command.ErrOrStderr()
-			}
+			options.Progress = progressOf(command)
 			return bench.Tenants(command.Context(), command.OutOrStdout(), options)
 		},
 	}
@@ -120,6 +117,25 @@ func newBenchEngines() *cobra.Command {
 	}
 	addFleetFlags(command.Flags(), &fleet, "the first")
 	return command
+}
+
+// progressOf is nil unless a person is watching.
+func progressOf(command *cobra.Command) io.Writer {
+	if isTerminal(command.ErrOrStderr()) {
+		return command.ErrOrStderr()
+	}
+	return nil
+}
+
+// untilInterrupted runs a suite that has processes to end before the program does.
+func untilInterrupted[Options any](command *cobra.Command, suite func(context.Context, io.Writer, Options) error, options Options) error {
+	ctx, stop := signal.NotifyContext(command.Context(), syscall.SIGTERM, os.Interrupt)
+	defer stop()
+	err := suite(ctx, command.OutOrStdout(), options)
+	if err != nil && ctx.Err() != nil {
+		return errors.New("interrupted")
+	}
+	return err
 }
 
 // refuseZeros is needed because the options take zero for "not given": --load 0 would start a sweep.

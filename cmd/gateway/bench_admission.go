@@ -13,9 +13,7 @@ func newBenchAdmission() *cobra.Command {
 		Short: "Time the admission core on a large fleet, in memory",
 		Args:  cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			if isTerminal(command.ErrOrStderr()) {
-				options.Progress = command.ErrOrStderr()
-			}
+			options.Progress = progressOf(command)
 			return bench.Admission(command.Context(), command.OutOrStdout(), options)
 		},
 	}

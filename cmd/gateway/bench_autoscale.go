@@ -25,9 +25,7 @@ It takes under a minute on the generated load, and about ten CPU-minutes for 40 
 			if command.Flags().Changed("copies") && options.Copies == 0 {
 				return errors.New("--copies must be more than 0")
 			}
-			if isTerminal(command.ErrOrStderr()) {
-				options.Progress = command.ErrOrStderr()
-			}
+			options.Progress = progressOf(command)
 			debug.SetGCPercent(200) // runs make much garbage
 			return bench.Autoscale(command.Context(), command.OutOrStdout(), options)
 		},

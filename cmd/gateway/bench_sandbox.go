@@ -1,11 +1,6 @@
 package main
 
 import (
-	"errors"
-	"os"
-	"os/signal"
-	"syscall"
-
 	"github.com/spf13/cobra"
 
 	"github.com/headway-gateway/headway/bench"
@@ -33,15 +28,8 @@ With --simulate, compare sizing a pool from tool calls with sizing it from the c
 					return err
 				}
 			}
-			if isTerminal(command.ErrOrStderr()) {
-				options.Progress = command.ErrOrStderr()
-			}
-			ctx, stop := signal.NotifyContext(command.Context(), syscall.SIGTERM, os.Interrupt)
-			defer stop()
-			if err = bench.Sandbox(ctx, command.OutOrStdout(), options); err != nil && ctx.Err() != nil {
-				return errors.New("interrupted")
-			}
-			return err
+			options.Progress = progressOf(command)
+			return untilInterrupted(command, bench.Sandbox, options)
 		},
 	}
 	flags := command.Flags()

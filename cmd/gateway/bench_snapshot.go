@@ -2,9 +2,6 @@ package main
 
 import (
 	"errors"
-	"os"
-	"os/signal"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -27,15 +24,8 @@ It starts real replicas, one at a time, so it needs root, runsc and the pool's d
 			} else if options.Config, err = config.Load(file); err != nil {
 				return err
 			}
-			if isTerminal(command.ErrOrStderr()) {
-				options.Progress = command.ErrOrStderr()
-			}
-			ctx, stop := signal.NotifyContext(command.Context(), syscall.SIGTERM, os.Interrupt)
-			defer stop()
-			if err = bench.Snapshot(ctx, command.OutOrStdout(), options); err != nil && ctx.Err() != nil {
-				return errors.New("interrupted")
-			}
-			return err
+			options.Progress = progressOf(command)
+			return untilInterrupted(command, bench.Snapshot, options)
 		},
 	}
 	flags := command.Flags()

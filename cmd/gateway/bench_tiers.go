@@ -25,9 +25,7 @@ It takes about ten CPU-minutes, and up to five more for each trace.`,
 			if command.Flags().Changed("seeds") && options.Seeds == 0 {
 				return errors.New("--seeds must be more than 0")
 			}
-			if isTerminal(command.ErrOrStderr()) {
-				options.Progress = command.ErrOrStderr()
-			}
+			options.Progress = progressOf(command)
 			debug.SetGCPercent(200) // runs make much garbage
 			return bench.Tiers(command.Context(), command.OutOrStdout(), options)
 		},
