@@ -4,6 +4,7 @@ package interop
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io/fs"
 	"net/http"
@@ -93,6 +94,35 @@ func TestSandboxesOutlastTheirGateway(t *testing.T) {
 	g.terminate(t)
 	if left := append(traces(before), g.stored("boxes")...); len(left) > 0 {
 		t.Errorf("these are left: %v", left)
+	}
+}
+
+func TestSandboxRunsOnWhenTheDiskIsFull(t *testing.T) {
+	disk := t.TempDir()
+	must(t, syscall.Mount("tmpfs", disk, "tmpfs", 0, "size=128m"))
+	t.Cleanup(func() { must(t, syscall.Unmount(disk, syscall.MNT_DETACH)) })
+	g := startSandboxGateway(t, []object{{"name": "base"}}, object{"stateDir": filepath.Join(disk, "state")})
+	b, filler := g.claim(t, e2b.NewSandbox{}), filepath.Join(disk, "filler")
+	b.evaluate("n = 1; n")
+
+	for _, room := range []int64{1 << 20, 0} {
+		if err := os.WriteFile(filler, make([]byte, 128<<20), 0o600); !errors.Is(err, syscall.ENOSPC) {
+			t.Fatalf("filling the disk gave %v", err)
+		}
+		info, err := os.Stat(filler)
+		must(t, err)
+		must(t, os.Truncate(filler, info.Size()-room))
+		if status, answer := b.post("/sandboxes/"+b.ID+"/pause", "{}"); !strings.Contains(answer, "the disk of stateDir is full") {
+			t.Errorf("with %d bytes free, a pause gave %d %s", room, status, answer)
+		}
+		b.evaluate("n += 1; n")
+	}
+
+	must(t, os.Remove(filler))
+	b.manage("pause")
+	b.manage("connect")
+	if got := b.evaluate("n"); got != "3" {
+		t.Errorf("got %s, want 3", got)
 	}
 }
 

@@ -52,15 +52,16 @@ func startSandboxGateway(t *testing.T, templates []object, more object) *sandbox
 	t.Helper()
 	addrs, dir := freeAddrs(t, 3), t.TempDir()
 	g := &sandboxGateway{
-		gateway:    &gateway{server: &server{addr: addrs[0]}, adminURL: "http://" + addrs[1], stateDir: filepath.Join(dir, "state")},
+		gateway:    &gateway{server: &server{addr: addrs[0]}, adminURL: "http://" + addrs[1]},
 		sandboxURL: "http://" + addrs[2], file: filepath.Join(dir, "headway.yaml"),
 	}
 	g.config = object{
-		"stateDir":  g.stateDir,
+		"stateDir":  filepath.Join(dir, "state"),
 		"tenants":   []object{{"name": "owner", "keys": []string{ownerKey}}, {"name": "stranger", "keys": []string{strangerKey}}},
 		"sandboxes": object{"listen": addrs[2], "runsc": installed(t, "runsc/runsc"), "agent": buildAgent(t), "templates": templates},
 	}
 	maps.Copy(g.config, more)
+	g.stateDir = g.config["stateDir"].(string)
 	writeJSON(t, g.file, g.config)
 	g.start(t)
 	return g
